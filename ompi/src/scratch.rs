@@ -26,7 +26,7 @@ impl Aligned {
         self.window.len()
     }
 
-    /// Makes it at least `len` bytes long. The contents may be lost.
+    /// Makes the memory at least `len` bytes long. The contents may be lost.
     pub fn grow_to(&mut self, len: usize) {
         if len > self.len() {
             // Freeing first keeps the peak down.
@@ -53,7 +53,7 @@ pub(crate) struct Elements {
 }
 
 impl Elements {
-    /// `count` is at least one.
+    /// Allocates room for `count` elements, which must be at least one.
     pub fn new(datatype: &Datatype, count: usize) -> Elements {
         let extent = datatype.extent();
         let (mut low, mut high) = (datatype.true_lb(), datatype.true_lb() + datatype.true_extent());
@@ -98,14 +98,15 @@ pub(crate) fn apply_kernel(kernel: Kernel, left: &Buffer, right: &Buffer, out: &
     }
 }
 
-/// A buffer, or bytes that a segment lends.
+/// An operand of a reduction: a buffer, or bytes in a collective segment.
 #[derive(Clone, Copy)]
 pub(crate) enum Operand<'a> {
     Buffer(&'a Buffer),
     Bytes(&'a [u8]),
 }
 
-/// As [`apply_kernel`].
+/// `out = left op right` for operands that may lie in a segment. `out` is one of the operands or
+/// apart from both.
 #[inline(always)]
 pub(crate) fn combine(kernel: Kernel, left: Operand<'_>, right: Operand<'_>, out: &Buffer) {
     let buffer = |operand| match operand {

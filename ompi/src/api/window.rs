@@ -49,7 +49,7 @@ impl<'mpi> Comm<'mpi> {
         let memory = Memory::Allocated(len.saturating_mul(size_of::<T>()));
         let id = self.call_as(&"MPI_Win_allocate", |core, comm| {
             let made = win::create(core, comm, memory, size_of::<T>());
-            win::free_deserted_windows(core).and(made)
+            win::free_abandoned_windows(core).and(made)
         })?;
         Ok(Window { mpi: self.mpi(), id, rank: self.rank(), len, item: PhantomData })
     }
@@ -103,8 +103,8 @@ impl<'mpi, T: Element> Window<'mpi, T> {
     /// Returns once the engine has finished with the operation's buffers.
     fn operate(&self, name: CallName, section: Section<'_>, operation: Operation) -> Result<()> {
         self.mpi.call_as(name, |core| {
-            let tickets = win::access(core, self.id, section, operation)?;
-            osc::complete_all(core, &tickets)
+            let op_ids = win::access(core, self.id, section, operation)?;
+            osc::complete_all(core, &op_ids)
         })
     }
 
@@ -116,9 +116,9 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         operation: fn(Buffer) -> Operation,
     ) -> Result<Request<'mpi, B>> {
         Request::new(name, self.mpi, data, |core, ours| {
-            let tickets =
+            let op_ids =
                 win::access(core, self.id, section::<T>(rank, index, &ours), operation(ours))?;
-            win::request_for(core, self.id, tickets)
+            win::request_for(core, self.id, op_ids)
         })
     }
 

@@ -1,8 +1,8 @@
-//! Short names for the blocking collectives, which much of the engine uses.
+//! Short names for the blocking collectives, which the layers above use.
 
 use opal::buffer::Buffer;
 
-use super::{Blocking, Kind, Reduction, Root, flat, hier, members};
+use super::{Blocking, Reduction, Root};
 use crate::Result;
 use crate::core::CoreGuard;
 use crate::request::CommId;
@@ -34,14 +34,4 @@ blocking! {
     reduce_scatter_block = reduce_scatter_block_as(send: Option<Buffer>, recv: Buffer, op: &Reduction);
     scan = scan_as(send: Option<Buffer>, recv: Buffer, op: &Reduction);
     exscan = exscan_as(send: Option<Buffer>, recv: Buffer, op: &Reduction);
-}
-
-/// A barrier of the whole job that makes no segment.
-pub(crate) fn last_barrier(core: &mut CoreGuard) -> Result<()> {
-    let members = members::members(core, CommId::WORLD)?;
-    match hier::hosts(core, CommId::WORLD)? {
-        Some(hosts) => hosts.barrier_by_messages(core, Blocking, Kind::Finalize).map(drop),
-        None => flat::barrier_by_messages(core, Blocking, CommId::WORLD, members, Kind::Finalize)
-            .map(drop),
-    }
 }

@@ -5,6 +5,7 @@ use opal::buffer::Buffer;
 use opal::datatype::Primitive;
 use serde::{Deserialize, Serialize};
 
+use super::members::{Members, Role};
 use super::{Deferred, Reduction, Root, movement};
 use crate::Result;
 use crate::core::{Core, CoreGuard, Task};
@@ -12,7 +13,7 @@ use crate::group::Group;
 use crate::mtl::primitive_name;
 use crate::request::{CommId, RequestId, Status};
 
-/// The room for what one member tells another.
+/// The number of bytes in which one member describes its arguments to another.
 const SLOT: usize = 160;
 
 const COLLECTIVES: &str = "barrier bcast gather gatherv scatter scatterv allgather allgatherv \
@@ -34,9 +35,9 @@ pub(crate) fn is_collective(call: &str) -> bool {
     COLLECTIVES.split(' ').any(|known| known == call)
 }
 
-/// What a member gives to each peer in a collective, or takes from each.
+/// The data that a member sends to each peer in a collective, or receives from each.
 #[derive(Clone, Copy, Default)]
-pub(crate) enum Share<'a> {
+pub(crate) enum Payload<'a> {
     #[default]
     Nothing,
     Whole(&'a Buffer),
@@ -47,7 +48,7 @@ pub(crate) enum Share<'a> {
     EachBytes(&'a [usize]),
 }
 
-impl<'a> Share<'a> {
+impl<'a> Payload<'a> {
     pub fn only_if(self, condition: bool) -> Self {
         if condition { self } else { Self::Nothing }
     }
@@ -75,21 +76,21 @@ impl<'a> Share<'a> {
 
 /// A member's arguments to a collective.
 #[derive(Default)]
-pub(crate) struct Terms<'a> {
+pub(crate) struct Arguments<'a> {
     pub root: Option<Root>,
     pub reduction: Option<&'a Reduction<'a>>,
-    pub gives: Share<'a>,
-    pub takes: Share<'a>,
+    pub sends: Payload<'a>,
+    pub receives: Payload<'a>,
 }
 
-impl<'a> Terms<'a> {
-    pub fn among_all(gives: Share<'a>, takes: Share<'a>) -> Self {
-        Self { gives, takes, ..Self::default() }
+impl<'a> Arguments<'a> {
+    pub fn among_all(sends: Payload<'a>, receives: Payload<'a>) -> Self {
+        Self { sends, receives, ..Self::default() }
     }
 
-    /// Of a reduction in which every member has a vector as long as this.
+    /// The arguments of a reduction in which every member sends and receives a whole `vector`.
     pub fn of_vector(vector: &'a Buffer) -> Self {
-        Self::among_all(Share::Whole(vector), Share::Whole(vector))
+        Self::among_all(Payload::Whole(vector), Payload::Whole(vector))
     }
 
     pub fn with(self, reduction: &'a Reduction<'a>) -> Self {
@@ -97,10 +98,48 @@ impl<'a> Terms<'a> {
     }
 }
 
+impl Members {
+    /// The arguments of a collective in which the root sends and the other members receive.
+    pub fn one_to_all<'a>(
+        self,
+        root: Root,
+        role: Role,
+        sends: Payload<'a>,
+        receives: Payload<'a>,
+    ) -> Arguments<'a> {
+        let faces_root = matches!(role, Role::Member { .. } | Role::Opposite { .. });
+        let arguments =
+            Arguments::among_all(sends.only_if(self.is_root(role)), receives.only_if(faces_root));
+        Arguments { root: Some(root), ..arguments }
+    }
+
+    /// The arguments of a collective in which the members send and the root receives.
+    pub fn all_to_one<'a>(
+        self,
+        root: Root,
+        role: Role,
+        sends: Payload<'a>,
+        receives: Payload<'a>,
+    ) -> Arguments<'a> {
+        let reversed = self.one_to_all(root, role, receives, sends);
+        Arguments { sends: reversed.receives, receives: reversed.sends, ..reversed }
+    }
+
+    /// The arguments of a reduce-scatter into blocks of these lengths. The two groups of an
+    /// intercommunicator may divide the vector differently, so there only the total is compared.
+    pub fn reduce_scatter_arguments(self, lens: &[usize]) -> Arguments<'_> {
+        let whole = Payload::Bytes(lens.iter().fold(0, |sum, &len| len.saturating_add(sum)));
+        match lens.get(self.team.rank as usize).filter(|_| self.remote.is_none()) {
+            Some(&own) => Arguments::among_all(Payload::EachBytes(lens), Payload::Bytes(own)),
+            None => Arguments::among_all(whole, whole),
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Amount {
     bytes: usize,
-    /// The one type that it is made of.
+    /// The name of the basic type, if the data consists of only one.
     kind: Option<String>,
 }
 
@@ -118,22 +157,15 @@ impl std::fmt::Display for Amount {
     }
 }
 
-/// What all members must say alike.
+/// The arguments that must be the same on all members.
 #[derive(Clone, Serialize, Deserialize)]
-struct Claim {
+struct CallSummary {
     call: String,
-    root: Option<RootArgument>,
+    root: Option<Root>,
     operation: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum RootArgument {
-    Rank(u32),
-    Here,
-    Null,
-}
-
-impl std::fmt::Display for RootArgument {
+impl std::fmt::Display for Root {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Rank(rank) => write!(f, "root {rank}"),
@@ -143,30 +175,27 @@ impl std::fmt::Display for RootArgument {
     }
 }
 
-/// Compares what the peers have said with this member's terms, once all of it has come.
-struct Verdict {
+/// A task that compares the peers' arguments with this member's, once all of them have arrived.
+struct Comparison {
     exchange: RequestId,
     _outgoing: Vec<u8>,
     incoming: Vec<u8>,
-    claim: Claim,
-    takes: Vec<Option<Amount>>,
+    summary: CallSummary,
+    receives: Vec<Option<Amount>>,
     rank: u32,
     peers: Group,
     is_inter: bool,
     title: String,
 }
 
-impl Verdict {
+impl Comparison {
     /// The subject of a disagreement with a peer, and what this member and that one say of it.
-    fn dispute(&self, peer: u32, slot: &[u8]) -> Option<(&'static str, String, String)> {
-        let (theirs, gives): (Claim, Option<Amount>) = postcard::from_bytes(slot).ok()?;
-        let ours = &self.claim;
+    fn disagreement(&self, peer: u32, slot: &[u8]) -> Option<(&'static str, String, String)> {
+        let (theirs, sends): (CallSummary, Option<Amount>) = postcard::from_bytes(slot).ok()?;
+        let ours = &self.summary;
         if ours.call != theirs.call {
-            return Some((
-                "the call",
-                format!("calls {}", ours.call),
-                format!("calls {}", theirs.call),
-            ));
+            let [own, other] = [ours, &theirs].map(|it| format!("calls {}", it.call));
+            return Some(("the call", own, other));
         }
         let both = |subject, own: &dyn std::fmt::Display, other: &dyn std::fmt::Display| {
             Some((subject, format!("calls {} with {own}", ours.call), format!("with {other}")))
@@ -174,8 +203,8 @@ impl Verdict {
         if let (Some(own), Some(other)) = (ours.root, theirs.root) {
             let suit = match (own, other) {
                 _ if !self.is_inter => own == other,
-                (RootArgument::Rank(root), other) => names_rightly(root, peer, other),
-                (own, RootArgument::Rank(root)) => names_rightly(root, self.rank, own),
+                (Root::Rank(root), other) => is_expected_root(root, peer, other),
+                (own, Root::Rank(root)) => is_expected_root(root, self.rank, own),
                 _ => false,
             };
             if !suit {
@@ -187,20 +216,21 @@ impl Verdict {
         {
             return both("the operation", own, other);
         }
-        let (takes, gives) =
-            self.takes[peer as usize].as_ref().zip(gives).filter(|(a, b)| !a.suits(b))?;
+        let (receives, sends) =
+            self.receives[peer as usize].as_ref().zip(sends).filter(|(a, b)| !a.suits(b))?;
         let subject =
-            if takes.bytes == gives.bytes { "the datatype" } else { "the amount of data" };
-        Some((subject, format!("calls {} for {takes}", ours.call), format!("gives {gives}")))
+            if receives.bytes == sends.bytes { "the datatype" } else { "the amount of data" };
+        Some((subject, format!("calls {} for {receives}", ours.call), format!("gives {sends}")))
     }
 }
 
-/// Whether a member of the group that has the root says of itself what the other group does.
-fn names_rightly(root: u32, rank: u32, argument: RootArgument) -> bool {
-    argument == if root == rank { RootArgument::Here } else { RootArgument::Null }
+/// Whether the member `rank` of the root's group has passed the root `argument` that suits the
+/// `root` which the other group has passed.
+fn is_expected_root(root: u32, rank: u32, argument: Root) -> bool {
+    argument == if root == rank { Root::Here } else { Root::Null }
 }
 
-impl Task for Verdict {
+impl Task for Comparison {
     fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
         if core.is_pending(self.exchange) {
             return None;
@@ -210,83 +240,84 @@ impl Task for Verdict {
             return Some(Err(error));
         }
         for (peer, slot) in (0..).zip(self.incoming.chunks(SLOT)) {
-            if let Some((subject, ours, theirs)) = self.dispute(peer, slot) {
+            if let Some((subject, ours, theirs)) = self.disagreement(peer, slot) {
                 let [me, peer] =
                     [core.job().name(), self.peers.name(peer)].map(|it| core.describe_rank(it));
-                let title = &self.title;
-                report(
-                    core,
-                    &format!(
-                        "ranks disagree on {subject} in a collective on {title}: {me} {ours}, and {peer} {theirs}"
-                    ),
-                );
+                let subject = format!("{subject} in a collective on {}", self.title);
+                let finding = format!("{me} {ours}, and {peer} {theirs}");
+                report(core, &format!("ranks disagree on {subject}: {finding}"));
             }
         }
         Some(Ok(Status::EMPTY))
     }
 }
 
-/// Whether the call is a collective whose terms have yet to be given to [`CoreGuard::agree`].
-#[inline(always)]
-pub(crate) fn is_due(core: &Core) -> bool {
-    core.call.upper.get::<CheckDue>().0
-}
-
 pub(crate) fn report(core: &Core, finding: &str) -> ! {
     core.client.abort(1, &format!("--check: {finding}"))
 }
 
-/// Checks a collective's terms against the other members'. Unless it `blocks`, that goes on
-/// beside the collective itself.
-#[cold]
-#[inline(never)]
-pub(crate) fn compare_arguments(
+/// Compares a collective's `arguments` with the other members', if `--check` asks for that. Unless
+/// the call `blocks`, the comparison runs beside the collective itself.
+#[inline(always)]
+pub(super) fn if_due<'a>(
     core: &mut CoreGuard,
     comm: CommId,
     blocks: bool,
-    terms: Terms<'_>,
+    arguments: impl FnOnce() -> Arguments<'a>,
 ) -> Result<()> {
-    let verdict = start_comparison(core, comm, terms)?;
-    if blocks { core.wait(verdict).map(drop) } else { core.free_request(verdict) }
+    if core.call.upper.get::<CheckDue>().0 {
+        compare(core, comm, blocks, arguments())?;
+    }
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+fn compare(
+    core: &mut CoreGuard,
+    comm: CommId,
+    blocks: bool,
+    arguments: Arguments<'_>,
+) -> Result<()> {
+    let comparison = start_comparison(core, comm, arguments)?;
+    if blocks { core.wait(comparison).map(drop) } else { core.free_request(comparison) }
 }
 
 pub(crate) fn start_comparison(
     core: &mut CoreGuard,
     comm: CommId,
-    terms: Terms<'_>,
+    arguments: Arguments<'_>,
 ) -> Result<RequestId> {
     *core.call.upper.get_mut() = CheckDue(false);
-    let root = terms.root.map(|root| match root {
-        Root::Rank(rank) => RootArgument::Rank(rank),
-        Root::Here => RootArgument::Here,
-        Root::Null => RootArgument::Null,
-    });
-    let operation = terms.reduction.filter(|_| terms.root != Some(Root::Null)).map(Reduction::name);
-    let claim = Claim { call: core.call.name.trim_end_matches("_c").into(), root, operation };
+    let root = arguments.root;
+    let operation = arguments.reduction.filter(|_| root != Some(Root::Null)).map(Reduction::name);
+    let summary =
+        CallSummary { call: core.call.name.trim_end_matches("_c").into(), root, operation };
     let record = core.comm(comm)?;
     let (rank, is_inter, count) = (record.rank(), record.is_inter(), record.peers() as usize);
     let peers = record.remote_group().unwrap_or(record.group()).clone();
     let (mut outgoing, mut incoming) = (vec![0; count * SLOT], vec![0; count * SLOT]);
     for (peer, slot) in outgoing.chunks_mut(SLOT).enumerate() {
-        postcard::to_slice(&(&claim, terms.gives.of(peer, count)), slot).expect("a slot has room");
+        postcard::to_slice(&(&summary, arguments.sends.of(peer, count)), slot)
+            .expect("a slot has room");
     }
     // SAFETY: the task keeps both, and leaves them alone until the exchange is over.
     let [send, recv] = [&mut outgoing, &mut incoming]
         .map(|it| unsafe { Buffer::bytes(it.as_mut_ptr(), it.len()) });
     let exchange = movement::alltoall_as(core, Deferred::Immediate, comm, Some(send), recv)?;
-    let takes = (0..count).map(|peer| terms.takes.of(peer, count)).collect();
+    let receives = (0..count).map(|peer| arguments.receives.of(peer, count)).collect();
     let title = core.describe_comm(Some(comm));
     core.upper.get_mut::<PendingChecks>().0 += 1;
-    let verdict = Verdict {
+    let comparison = Comparison {
         exchange,
         _outgoing: outgoing,
         incoming,
-        claim,
-        takes,
+        summary,
+        receives,
         rank,
         peers,
         is_inter,
         title,
     };
-    Ok(core.start_task(comm, verdict))
+    Ok(core.start_task(comm, comparison))
 }

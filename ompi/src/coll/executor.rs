@@ -1,4 +1,4 @@
-//! Carries out a schedule with the engine's sends and receives. It knows no algorithm.
+//! Carries out a schedule with point-to-point sends and receives. It knows no algorithm.
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
@@ -18,13 +18,15 @@ const KEPT_SCRATCH: usize = 16 << 20;
 /// How many idle executors are kept.
 const KEPT_EXECUTORS: usize = 32;
 
-/// One collective in progress. It never blocks, and it keeps its memory from one to the next.
+/// One collective in progress. An executor never blocks, and its memory is reused by later
+/// collectives.
 ///
-/// An error does not stop it: the other ranks still need this one's messages, and its receives
-/// must finish before their memory is given back. The first error is reported at the end. Only a lost
-/// link stops it, since what it would send after that is not the collective's data.
+/// An error does not stop the executor: the other ranks still need this rank's messages, and its
+/// receives must finish before their memory is given back. The first error is reported at the end.
+/// Only a lost link stops the executor, since what it would send afterwards is not the collective's
+/// data.
 ///
-/// Once it is prepared it needs nothing of its communicator, which may then be freed.
+/// A prepared executor no longer needs its communicator, which may then be freed.
 #[derive(Default)]
 pub struct Executor {
     pub(super) plan: Schedule,
@@ -38,7 +40,7 @@ pub struct Executor {
     blocking: bool,
     /// The index of the first step that has not been done.
     next: usize,
-    /// How many of the steps before it are sends.
+    /// How many of the steps before `next` are sends.
     sent: usize,
     /// Each request in flight, with the index of the step that made it.
     in_flight: Vec<(RequestId, usize)>,
@@ -57,7 +59,7 @@ pub(super) enum Needs {
 #[derive(Clone, Copy)]
 struct Channel {
     comm: CommId,
-    /// That of this rank's sends.
+    /// The envelope of this rank's sends.
     envelope: Envelope,
 }
 
@@ -67,14 +69,8 @@ impl Channel {
     fn next(core: &mut Core, comm: CommId, kind: Kind, blocking: bool) -> Result<Channel> {
         let record = core.comm(comm)?;
         let (context, source) = (record.context().collective(), record.rank());
-        Ok(Channel {
-            comm,
-            envelope: Envelope {
-                context,
-                source,
-                tag: kind::next_coll_tag(core, comm, kind, blocking),
-            },
-        })
+        let tag = kind::next_coll_tag(core, comm, kind, blocking);
+        Ok(Channel { comm, envelope: Envelope { context, source, tag } })
     }
 }
 
@@ -84,16 +80,16 @@ impl Default for Channel {
     }
 }
 
-/// The memory of past collectives, which later ones use again.
+/// Idle executors, whose memory later collectives reuse.
 #[derive(Default)]
-pub(crate) struct Spares {
+pub(crate) struct ExecutorPool {
     #[expect(clippy::vec_box, reason = "executors move in and out on every call")]
     executors: Vec<Box<Executor>>,
-    /// The bytes of their scratch.
+    /// The total length of the executors' scratch memory.
     scratch: usize,
 }
 
-impl Spares {
+impl ExecutorPool {
     #[inline]
     pub(super) fn take(&mut self) -> Box<Executor> {
         let executor = self.executors.pop().unwrap_or_default();
@@ -101,14 +97,14 @@ impl Spares {
         executor
     }
 
-    /// Takes an executor that has nothing in flight.
+    /// Returns an executor to the pool. The executor must have nothing in flight.
     #[inline]
-    pub(super) fn give(&mut self, mut executor: Box<Executor>) {
+    pub(super) fn put_back(&mut self, mut executor: Box<Executor>) {
         executor.plan.clear();
         executor.given.clear();
         executor.links.clear();
         if self.scratch + executor.scratch.len() > KEPT_SCRATCH {
-            // The latest is the likeliest to be needed again.
+            // The latest executor's scratch is the likeliest to be needed again, so the others go.
             if executor.scratch.len() <= KEPT_SCRATCH {
                 (self.executors, self.scratch) = (Vec::new(), 0);
             } else {
@@ -123,19 +119,25 @@ impl Spares {
 }
 
 impl Executor {
-    /// Names one of the caller's buffers for the schedule.
+    /// Adds one of the caller's buffers to the schedule, and returns the span that stands for it.
     pub(super) fn bind(&mut self, buffer: Buffer) -> Span {
         let span = Span::given(self.given.len() as u32, buffer.len());
         self.given.push(buffer);
         span
     }
 
-    /// Names a buffer, or gives `in_place` if there is none.
+    /// Binds a buffer, or returns the span `in_place` if there is none.
     pub(super) fn bind_or(&mut self, buffer: Option<Buffer>, in_place: Span) -> Span {
         buffer.map_or(in_place, |buffer| self.bind(buffer))
     }
 
-    /// Names a buffer for each member.
+    /// Binds the input and the output of a collective. In place, both are `recv`.
+    pub(super) fn bind_pair(&mut self, send: Option<Buffer>, recv: Buffer) -> (Span, Span) {
+        let output = self.bind(recv);
+        (self.bind_or(send, output), output)
+    }
+
+    /// Binds one buffer for each member, and returns a function from a member to its span.
     pub(super) fn bind_each<'a>(&mut self, blocks: &'a [Buffer]) -> impl Fn(u32) -> Span + use<'a> {
         let first = self.given.len() as u32;
         self.given.extend_from_slice(blocks);

@@ -1,6 +1,6 @@
 //! The forms of a collective: blocking, non-blocking and persistent. All run the same schedules.
 
-use super::executor::{Executor, Needs, Spares};
+use super::executor::{Executor, ExecutorPool, Needs};
 use super::kind::Kind;
 use super::plan::HostStep;
 use super::reduction::Reduction;
@@ -16,13 +16,13 @@ pub(super) fn done((): ()) -> RequestId {
     DONE
 }
 
-/// When a collective runs. Its reduction, if it has one, lives for `'r`.
+/// The form of a collective, which decides when it runs. Its reduction, if any, lives for `'r`.
 pub trait Form<'r>: Copy {
-    /// Whether the call may wait. It then returns [`RequestId::SENT`].
+    /// Whether the call may wait. A call that may wait returns [`RequestId::SENT`].
     const BLOCKS: bool;
 
-    /// Sees to the schedule that `build` writes. Every member must call this, even one with
-    /// nothing to do, so that all go on counting tags alike.
+    /// Runs, starts or stores the schedule that `build` writes. Every member must call this, even
+    /// one with nothing to do, so that the members' tag counters stay equal.
     fn run(
         self,
         core: &mut CoreGuard,
@@ -76,16 +76,12 @@ impl Form<'static> for Deferred {
         build: impl FnOnce(&mut Executor),
     ) -> Result<RequestId> {
         // A persistent request would hold on to more scratch than it needs.
-        let mut executor = if self == Self::Immediate {
-            core.upper.get_mut::<Spares>().take()
-        } else {
-            Box::default()
+        let mut executor = match self {
+            Self::Immediate => core.upper.get_mut::<ExecutorPool>().take(),
+            Self::Persistent => Box::default(),
         };
         build(&mut executor);
-        match self {
-            Self::Immediate => start_schedule(core, comm, kind, reduction, executor),
-            Self::Persistent => keep_schedule(core, comm, kind, reduction, executor),
-        }
+        defer_schedule(core, self, comm, kind, reduction, executor)
     }
 }
 
@@ -98,7 +94,7 @@ pub(super) fn run_schedule(
     reduction: Option<&Reduction>,
     build: impl FnOnce(&mut Executor),
 ) -> Result<()> {
-    let mut executor = core.upper.get_mut::<Spares>().take();
+    let mut executor = core.upper.get_mut::<ExecutorPool>().take();
     build(&mut executor);
     complete_schedule(core, comm, kind, reduction, executor, None)
 }
@@ -129,50 +125,39 @@ pub(super) fn complete_schedule(
         executor.note(outcome);
     }
     let outcome = executor.conclude();
-    core.upper.get_mut::<Spares>().give(executor);
+    core.upper.get_mut::<ExecutorPool>().put_back(executor);
     outcome
 }
 
-/// The first messages leave before the request is made, which many calls then do not need.
-fn start_schedule(
+/// Gives a written schedule its request. The first messages of an immediate collective leave before
+/// the request is made, since many calls then complete and need none.
+fn defer_schedule(
     core: &mut CoreGuard,
+    form: Deferred,
     comm: CommId,
     kind: Kind,
     reduction: Option<&Reduction<'static>>,
     mut executor: Box<Executor>,
 ) -> Result<RequestId> {
     executor.prepare(core, comm, kind, false)?;
+    let task = |executor| Collective { executor: Some(executor), reduction: reduction.cloned() };
+    if form == Deferred::Persistent {
+        executor.isolate(core.next_context(comm)?)?;
+        return Ok(core.persistent_task(comm, task(executor)));
+    }
     if executor.advance(core, reduction).is_some() {
-        return Ok(core.start_task(comm, Collective::new(executor, reduction)));
+        return Ok(core.start_task(comm, task(executor)));
     }
     let outcome = executor.conclude();
-    core.upper.get_mut::<Spares>().give(executor);
+    core.upper.get_mut::<ExecutorPool>().put_back(executor);
     Ok(outcome.map_or_else(|error| core.closed_request(comm, Err(error)), done))
-}
-
-fn keep_schedule(
-    core: &mut CoreGuard,
-    comm: CommId,
-    kind: Kind,
-    reduction: Option<&Reduction<'static>>,
-    mut executor: Box<Executor>,
-) -> Result<RequestId> {
-    executor.prepare(core, comm, kind, false)?;
-    executor.isolate(core.next_context(comm)?)?;
-    Ok(core.persistent_task(comm, Collective::new(executor, reduction)))
 }
 
 /// The work behind a collective's request.
 struct Collective {
-    /// `None` once it has been released.
+    /// The executor, or `None` once it has been returned to the pool.
     executor: Option<Box<Executor>>,
     reduction: Option<Reduction<'static>>,
-}
-
-impl Collective {
-    fn new(executor: Box<Executor>, reduction: Option<&Reduction<'static>>) -> Self {
-        Self { executor: Some(executor), reduction: reduction.cloned() }
-    }
 }
 
 impl Task for Collective {
@@ -184,7 +169,7 @@ impl Task for Collective {
 
     fn release(&mut self, core: &mut Core) {
         if let Some(executor) = self.executor.take() {
-            core.upper.get_mut::<Spares>().give(executor);
+            core.upper.get_mut::<ExecutorPool>().put_back(executor);
         }
     }
 }

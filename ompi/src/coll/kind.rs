@@ -1,5 +1,5 @@
-//! The kinds of collective. Messages and posts carry theirs, so that ranks which are in different
-//! collectives never take each other's data.
+//! The kinds of collective, and their tags. Every message and every post on a segment carries its
+//! kind, so that ranks which are in different collectives never take each other's data.
 
 use crate::core::Core;
 use crate::request::CommId;
@@ -21,15 +21,16 @@ pub enum Kind {
     Exscan,
     Neighbors,
     Finalize,
-    /// What the members of a segment tell each other once they are detached.
+    /// Not a collective: the updates that a segment's members send each other once they are
+    /// detached.
     SegmentUpdate,
 }
 
 impl Kind {
-    /// How many bits one takes.
+    /// The number of bits that a kind takes in a tag.
     pub const BITS: u32 = 4;
 
-    /// Those that run on a segment.
+    /// The kinds that can run on a collective segment.
     pub const ON_SEGMENTS: [Self; 6] = [
         Self::Barrier,
         Self::Bcast,
@@ -46,8 +47,8 @@ pub(crate) struct TagCounts([u32; 2]);
 
 /// The tag of the next collective on a valid communicator. Its top bit is clear.
 ///
-/// Blocking ones are counted apart. MPI forbids ranks to order the two kinds differently, but
-/// other libraries allow it, and programs rely on that.
+/// Blocking and non-blocking collectives are counted separately. MPI forbids ranks to interleave
+/// the two in different orders, but other libraries allow it, and programs rely on that.
 #[inline]
 pub(super) fn next_coll_tag(core: &mut Core, id: CommId, kind: Kind, blocking: bool) -> u32 {
     let count =

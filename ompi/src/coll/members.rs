@@ -2,14 +2,13 @@
 
 use opal::buffer::Buffer;
 
-use super::plan::Whole;
-use crate::coll::check::{Share, Terms};
+use super::plan::{Blocks, Span, Whole};
 use crate::core::Core;
 use crate::request::CommId;
 use crate::{Error, ErrorClass, Result};
 
 /// The root argument of a collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Root {
     /// A rank of the communicator, or of an intercommunicator's other group.
     Rank(u32),
@@ -32,7 +31,7 @@ pub(super) enum Role {
     Idle,
 }
 
-/// The sizes of a communicator's groups, and this process's place.
+/// The sizes of a communicator's groups, and this process's rank.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Members {
     pub team: Whole,
@@ -40,14 +39,19 @@ pub(super) struct Members {
     pub remote: Option<u32>,
 }
 
-#[inline(always)]
-pub(super) fn members(core: &Core, comm: CommId) -> Result<Members> {
-    let comm = core.comm(comm)?;
-    let team = Whole { rank: comm.rank(), size: comm.size() };
-    Ok(Members { team, remote: comm.is_inter().then(|| comm.peers()) })
-}
-
 impl Members {
+    #[inline(always)]
+    pub fn of(core: &Core, comm: CommId) -> Result<Members> {
+        let comm = core.comm(comm)?;
+        let team = Whole { rank: comm.rank(), size: comm.size() };
+        Ok(Members { team, remote: comm.is_inter().then(|| comm.peers()) })
+    }
+
+    /// This rank's block of a span that holds an equal block for each member of its group.
+    pub fn own_block(self, whole: Span) -> Span {
+        Blocks::even(whole, self.team.size).block(self.team.rank)
+    }
+
     /// Whether this process is the whole communicator.
     #[inline(always)]
     pub fn alone(self) -> bool {
@@ -68,40 +72,6 @@ impl Members {
             (Root::Here, Some(remote)) => Ok(Role::Root { remote }),
             (Root::Null, Some(_)) => Ok(Role::Idle),
             _ => Err(self.bad_root(root)),
-        }
-    }
-
-    /// The terms of a collective in which the root `gives`, and the others take.
-    pub fn outwards<'a>(
-        self,
-        root: Root,
-        role: Role,
-        gives: Share<'a>,
-        takes: Share<'a>,
-    ) -> Terms<'a> {
-        let faces_root = matches!(role, Role::Member { .. } | Role::Opposite { .. });
-        let terms = Terms::among_all(gives.only_if(self.is_root(role)), takes.only_if(faces_root));
-        Terms { root: Some(root), ..terms }
-    }
-
-    /// The terms of one in which the root `takes`.
-    pub fn inwards<'a>(
-        self,
-        root: Root,
-        role: Role,
-        gives: Share<'a>,
-        takes: Share<'a>,
-    ) -> Terms<'a> {
-        let reversed = self.outwards(root, role, takes, gives);
-        Terms { gives: reversed.takes, takes: reversed.gives, ..reversed }
-    }
-
-    /// The terms of one that deals a vector out in these lengths. Two groups deal it apart.
-    pub fn dealing(self, lens: &[usize]) -> Terms<'_> {
-        let whole = Share::Bytes(lens.iter().fold(0, |sum, &len| len.saturating_add(sum)));
-        match lens.get(self.team.rank as usize).filter(|_| self.remote.is_none()) {
-            Some(&own) => Terms::among_all(Share::EachBytes(lens), Share::Bytes(own)),
-            None => Terms::among_all(whole, whole),
         }
     }
 

@@ -2,14 +2,14 @@
 //!
 //! A call checks its arguments (`movement`, `reducing`, `neighbors`), has an algorithm write this
 //! rank's steps (`plan`), and carries them out (`executor`), at once or behind a request (`form`).
-//! Between hosts most calls go through leaders (`hier`), and the others do not (`flat`). Ranks that
-//! share memory use it for the commonest blocking calls instead (`shm`). In every call, a buffer of
-//! `None` means "in place", and a buffer that does not matter on this rank is never touched.
+//! When a communicator spans hosts, most calls go through one leader per host (`hier`). Ranks that
+//! share memory use a collective segment for the commonest blocking calls instead (`shm`). In every
+//! call, a buffer of `None` means "in place", and a buffer that does not matter on this rank is
+//! never touched.
 
 mod blocking;
 pub(crate) mod check;
 mod executor;
-mod flat;
 mod form;
 mod hier;
 mod kind;
@@ -24,14 +24,14 @@ mod shm;
 mod values;
 
 pub use blocking::*;
-pub(crate) use executor::Spares;
+pub(crate) use executor::ExecutorPool;
 pub use form::{Blocking, Deferred, Form};
-pub(crate) use hier::Spread;
+pub(crate) use hier::Hierarchy;
 pub(crate) use kind::{Kind, TagCounts};
 pub use members::Root;
 pub use movement::*;
 pub use neighbors::*;
 pub use reducing::*;
 pub use reduction::Reduction;
-pub(crate) use shm::{CollSegments, Node, detach_segments, list_segments};
+pub(crate) use shm::{CollSegments, SegmentState, detach_segments, list_segments};
 pub use values::*;

@@ -4,21 +4,20 @@ use std::sync::Arc;
 
 use opal::buffer::Buffer;
 
+use super::check::Arguments;
 use super::form::Form;
 use super::plan::{self, Blocks};
 use super::{Kind, check};
-use crate::coll::check::Terms;
 use crate::core::CoreGuard;
 use crate::request::{CommId, RequestId};
 use crate::topo::Neighbors;
 use crate::{Error, ErrorClass, Result};
 
-/// Only the call is checked here. Its schedule checks the amounts.
+/// Returns the communicator's neighbours. `--check` compares only which call the ranks are in,
+/// since the schedule itself checks the amounts of data.
 fn checked_neighbors(core: &mut CoreGuard, comm: CommId, blocks: bool) -> Result<Arc<Neighbors>> {
     let neighbors = core.neighbors(comm)?.clone();
-    if check::is_due(core) {
-        check::compare_arguments(core, comm, blocks, Terms::default())?;
-    }
+    check::if_due(core, comm, blocks, Arguments::default)?;
     Ok(neighbors)
 }
 
@@ -38,7 +37,7 @@ pub fn neighbor_allgather_as<F: Form<'static>>(
     })
 }
 
-/// Gives every destination `send`, and collects each source's block in its own one of `recv`.
+/// Gives every destination `send`, and collects the block of source `i` in `recv[i]`.
 pub fn neighbor_allgatherv_as<F: Form<'static>>(
     core: &mut CoreGuard,
     form: F,
@@ -54,7 +53,7 @@ pub fn neighbor_allgatherv_as<F: Form<'static>>(
     })
 }
 
-/// Deals equal blocks of `send` to the destinations, and collects those of the sources in `recv`.
+/// Sends an equal block of `send` to each destination, and collects the sources' blocks in `recv`.
 pub fn neighbor_alltoall_as<F: Form<'static>>(
     core: &mut CoreGuard,
     form: F,

@@ -4,11 +4,12 @@
 
 use opal::buffer::Buffer;
 
+use super::check::{Arguments, Payload};
 use super::form::{DONE, Form, done};
-use super::members::{self, Members, Role, Root, check_same_len, copy_own, unless_aliased};
+use super::members::{Members, Role, Root, check_same_len, copy_own, unless_aliased};
+use super::plan::{self, Blocks, inter};
 use super::reduction::Reduction;
-use super::{Kind, check, flat, hier, plan, shm};
-use crate::coll::check::{Share, Terms};
+use super::{Kind, check, hier, shm};
 use crate::core::CoreGuard;
 use crate::request::{CommId, RequestId};
 use crate::{Error, ErrorClass, Result};
@@ -23,16 +24,12 @@ pub fn reduce_as<'r, F: Form<'r>>(
     reduction: &Reduction<'r>,
     root: Root,
 ) -> Result<RequestId> {
-    let members = members::members(core, comm)?;
+    let members = Members::of(core, comm)?;
     let role = members.role(root)?;
-    if check::is_due(core) {
-        check::compare_arguments(
-            core,
-            comm,
-            F::BLOCKS,
-            members.inwards(root, role, Share::whole(&send), Share::Whole(&recv)).with(reduction),
-        )?;
-    }
+    let arguments = || {
+        members.all_to_one(root, role, Payload::whole(&send), Payload::Whole(&recv)).with(reduction)
+    };
+    check::if_due(core, comm, F::BLOCKS, arguments)?;
     members.check_in_place_at_root(role, send.is_none())?;
     let send = match role {
         Role::Member { root } if root == members.team.rank => input_for(send, &recv)?,
@@ -48,12 +45,20 @@ pub fn reduce_as<'r, F: Form<'r>>(
     {
         return Ok(DONE);
     }
-    if let (Some(hosts), Role::Member { root }) = (hier::hosts(core, comm)?, role)
-        && hosts.can_reduce(reduction)
-    {
-        return hosts.reduce(core, form, send, recv, reduction, root);
-    }
-    flat::reduce_by_messages(core, form, comm, members, send, recv, reduction, role)
+    let hosts = hier::hosts(core, comm)?.filter(|hosts| hosts.can_reduce(reduction));
+    hier::run(core, form, comm, &hosts, Kind::Reduce, Some(reduction), |run| {
+        let (team, op) = (members.team, reduction.operation());
+        let ((input, output), plan) = (run.bind_pair(send, recv), &mut run.plan);
+        match (role, &hosts) {
+            (Role::Member { root }, None) => plan::reduce(plan, team, input, output, op, root),
+            (Role::Member { root }, Some(hosts)) => {
+                plan::hier::reduce(plan, hosts.position(root), input, output, op)
+            }
+            (Role::Root { .. }, _) => inter::reduce_as_root(plan, output),
+            (Role::Opposite { root }, _) => inter::reduce(plan, team, input, op, root),
+            (Role::Idle, _) => {}
+        }
+    })
 }
 
 /// A reduction whose result every member gets, bit for bit the same.
@@ -66,15 +71,9 @@ pub fn allreduce_as<'r, F: Form<'r>>(
     recv: Buffer,
     reduction: &Reduction<'r>,
 ) -> Result<RequestId> {
-    let members = members::members(core, comm)?;
-    if check::is_due(core) {
-        check::compare_arguments(
-            core,
-            comm,
-            F::BLOCKS,
-            Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
-        )?;
-    }
+    let members = Members::of(core, comm)?;
+    let arguments = || Arguments::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction);
+    check::if_due(core, comm, F::BLOCKS, arguments)?;
     members.check_in_place(send.is_none())?;
     let send = input_for(send, &recv)?;
     if F::BLOCKS && members.alone() {
@@ -85,7 +84,7 @@ pub fn allreduce_as<'r, F: Form<'r>>(
         && !recv.is_empty()
     {
         if shm::wants_segment(core, comm, members)? {
-            return shm::allreduce_on_segment(core, comm, send, &recv, kernel).map(done);
+            return shm::allreduce(core, comm, send, &recv, kernel).map(done);
         }
         if shm::keeps_segment_order(core, comm) {
             let on = (comm, members);
@@ -93,15 +92,34 @@ pub fn allreduce_as<'r, F: Form<'r>>(
                 .map(done);
         }
     }
-    if let Some(hosts) = hier::hosts(core, comm)?
-        && hosts.can_reduce(reduction)
-    {
-        return hosts.allreduce(core, form, send, recv, reduction);
-    }
-    flat::allreduce_by_messages(core, form, comm, members, send, recv, reduction)
+    allreduce_by_schedule(core, form, comm, members, send, recv, reduction)
 }
 
-/// A reduction whose result is dealt out: rank `i` gets the next `lens[i]` packed bytes.
+#[inline(never)]
+fn allreduce_by_schedule<'r>(
+    core: &mut CoreGuard,
+    form: impl Form<'r>,
+    comm: CommId,
+    Members { team, remote }: Members,
+    send: Option<Buffer>,
+    recv: Buffer,
+    reduction: &Reduction<'r>,
+) -> Result<RequestId> {
+    let hosts = hier::hosts(core, comm)?.filter(|hosts| hosts.can_reduce(reduction));
+    hier::run(core, form, comm, &hosts, Kind::Allreduce, Some(reduction), |run| {
+        let (input, output) = run.bind_pair(send, recv);
+        let (plan, op) = (&mut run.plan, reduction.operation());
+        match (remote, &hosts) {
+            (None, None) => plan::allreduce(plan, team, input, output, op),
+            (None, Some(hosts)) => {
+                plan::hier::allreduce(plan, hosts.position(0), input, output, op)
+            }
+            (Some(_), _) => inter::allreduce(plan, team, input, output, op),
+        }
+    })
+}
+
+/// A reduction whose result is scattered: rank `i` gets the next `lens[i]` packed bytes.
 ///
 /// In place, `recv` is the whole vector, and this rank's block ends up at its start.
 pub fn reduce_scatter_as<'r, F: Form<'r>>(
@@ -113,10 +131,10 @@ pub fn reduce_scatter_as<'r, F: Form<'r>>(
     lens: &[usize],
     reduction: &Reduction<'r>,
 ) -> Result<RequestId> {
-    let members = members::members(core, comm)?;
-    if check::is_due(core) {
-        check::compare_arguments(core, comm, F::BLOCKS, members.dealing(lens).with(reduction))?;
-    }
+    let members = Members::of(core, comm)?;
+    check::if_due(core, comm, F::BLOCKS, || {
+        members.reduce_scatter_arguments(lens).with(reduction)
+    })?;
     members.check_in_place(send.is_none())?;
     let (size, width) = (members.team.size as usize, reduction.operation().width);
     let total = lens.iter().try_fold(0usize, |total, &len| total.checked_add(len));
@@ -140,10 +158,18 @@ pub fn reduce_scatter_as<'r, F: Form<'r>>(
     if F::BLOCKS && members.alone() {
         return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
     }
-    flat::reduce_scatter_by_messages(core, form, comm, members, send, recv, lens, reduction)
+    let cuts = plan::cuts(lens.iter().copied());
+    form.run(core, comm, Kind::ReduceScatter, Some(reduction), |run| {
+        let ((input, output), op) = (run.bind_pair(send, recv), reduction.operation());
+        let (input, own) = (Blocks::at(input, &cuts), output.first(own_len));
+        match members.remote {
+            None => plan::reduce_scatter(&mut run.plan, members.team, input, own, op),
+            Some(_) => inter::reduce_scatter(&mut run.plan, members.team, input, own, op),
+        }
+    })
 }
 
-/// [`CoreGuard::reduce_scatter_as`] with equal blocks.
+/// A reduction whose result is scattered in equal blocks. See [`reduce_scatter_as`].
 pub fn reduce_scatter_block_as<'r, F: Form<'r>>(
     core: &mut CoreGuard,
     form: F,
@@ -152,7 +178,7 @@ pub fn reduce_scatter_block_as<'r, F: Form<'r>>(
     recv: Buffer,
     reduction: &Reduction<'r>,
 ) -> Result<RequestId> {
-    let size = members::members(core, comm)?.team.size as usize;
+    let size = Members::of(core, comm)?.team.size as usize;
     let len = if send.is_some() { recv.len() } else { recv.len() / size };
     let lens = smallvec::SmallVec::<[usize; 32]>::from_elem(len, size);
     reduce_scatter_as(core, form, comm, send, recv, &lens, reduction)
@@ -167,23 +193,16 @@ pub fn scan_as<'r, F: Form<'r>>(
     recv: Buffer,
     reduction: &Reduction<'r>,
 ) -> Result<RequestId> {
-    let members = members::members(core, comm)?;
-    if check::is_due(core) {
-        check::compare_arguments(
-            core,
-            comm,
-            F::BLOCKS,
-            Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
-        )?;
-    }
+    let members = Members::of(core, comm)?;
+    let arguments = || Arguments::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction);
+    check::if_due(core, comm, F::BLOCKS, arguments)?;
     check_one_group(members)?;
     let send = input_for(send, &recv)?;
     if F::BLOCKS && members.alone() {
         return send.map_or(Ok(()), |send| copy_own(&send, &recv)).map(done);
     }
     form.run(core, comm, Kind::Scan, Some(reduction), |run| {
-        let output = run.bind(recv);
-        let input = run.bind_or(send, output);
+        let (input, output) = run.bind_pair(send, recv);
         plan::scan(&mut run.plan, members.team, input, output);
     })
 }
@@ -197,23 +216,16 @@ pub fn exscan_as<'r, F: Form<'r>>(
     recv: Buffer,
     reduction: &Reduction<'r>,
 ) -> Result<RequestId> {
-    let members = members::members(core, comm)?;
-    if check::is_due(core) {
-        check::compare_arguments(
-            core,
-            comm,
-            F::BLOCKS,
-            Terms::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction),
-        )?;
-    }
+    let members = Members::of(core, comm)?;
+    let arguments = || Arguments::of_vector(send.as_ref().unwrap_or(&recv)).with(reduction);
+    check::if_due(core, comm, F::BLOCKS, arguments)?;
     check_one_group(members)?;
     let send = if members.team.rank == 0 { send } else { input_for(send, &recv)? };
     if F::BLOCKS && members.alone() {
         return Ok(DONE);
     }
     form.run(core, comm, Kind::Exscan, Some(reduction), |run| {
-        let output = run.bind(recv);
-        let input = run.bind_or(send, output);
+        let (input, output) = run.bind_pair(send, recv);
         plan::exscan(&mut run.plan, members.team, input, output);
     })
 }
@@ -230,7 +242,8 @@ pub fn reduce_local(
     Ok(())
 }
 
-/// Checks the input of a reduction whose result is as long, and gives `None` if it is in place.
+/// Checks that a reduction's input is as long as its result. Returns the input, or `None` if the
+/// reduction is in place.
 #[inline(always)]
 fn input_for(send: Option<Buffer>, recv: &Buffer) -> Result<Option<Buffer>> {
     if let Some(send) = &send {

@@ -46,8 +46,8 @@ impl<'a> Reduction<'a> {
 
     /// An operation of the program's own: `callback(in, inout, count)` sets `inout = in op inout`.
     ///
-    /// It gets two separate arrays of at most `i32::MAX` elements, laid out as `datatype` says, and
-    /// aligned if the program's buffers are. It runs outside the engine.
+    /// The callback gets two separate arrays of at most `i32::MAX` elements, laid out as `datatype`
+    /// says, and aligned if the program's buffers are. The core is unlocked while it runs.
     pub fn user(
         callback: impl Fn(*const u8, *mut u8, usize) + Send + Sync + 'a,
         commutes: bool,
@@ -66,7 +66,7 @@ impl<'a> Reduction<'a> {
         }
     }
 
-    /// What it is, in words that are the same on all ranks that mean the same.
+    /// Describes the reduction for `--check`. Equal reductions have equal names on all ranks.
     pub(crate) fn name(&self) -> String {
         match self.0 {
             Kind::Predefined(_, op, primitive) => {

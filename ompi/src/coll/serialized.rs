@@ -14,15 +14,23 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("a Vec has room")
 }
 
-/// Bytes that follow the value are ignored.
+/// Decodes a value from the start of `bytes`, and ignores whatever follows it.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|_| failure("another process has sent a damaged message"))
 }
 
-fn words(bytes: &[u8], len: usize) -> Vec<u64> {
-    let mut words = vec![0; len];
-    bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
-    words
+/// Gives every member the root's value, which is `None` on all other members.
+pub(crate) fn bcast<T: DeserializeOwned>(
+    core: &mut CoreGuard,
+    (comm, root): (CommId, u32),
+    value: Option<impl Serialize>,
+) -> Result<T> {
+    let mut bytes = value.map(|value| encode(&value)).unwrap_or_default();
+    let mut len = [bytes.len() as u64];
+    values::bcast_slice(core, comm, root, &mut len)?;
+    bytes.resize(len[0] as usize, 0);
+    values::bcast_slice(core, comm, root, &mut bytes)?;
+    decode(&bytes)
 }
 
 /// Gives every member the outcome of `work`, which only the root does. The others get its error
@@ -34,16 +42,9 @@ pub(crate) fn run_at_root<T: Serialize + DeserializeOwned>(
     work: impl FnOnce(&mut CoreGuard) -> Result<T>,
 ) -> Result<T> {
     let own = (core.comm(comm)?.rank() == root).then(|| work(core));
-    let bytes = own.as_ref().map(|own| encode(&own.as_ref().map_err(Error::to_string)));
-    let bytes = bytes.unwrap_or_default();
-    let mut len = [bytes.len().div_ceil(8) as u64];
-    values::bcast_words(core, comm, root, &mut len)?;
-    let mut words = words(&bytes, len[0] as usize);
-    values::bcast_words(core, comm, root, &mut words)?;
-    own.unwrap_or_else(|| {
-        decode::<Result<T, String>>(bytemuck::cast_slice(&words))?
-            .map_err(|why| Error::new(class, why))
-    })
+    let sent = own.as_ref().map(|own| own.as_ref().map_err(Error::to_string));
+    let received: Result<T, String> = bcast(core, (comm, root), sent)?;
+    own.unwrap_or_else(|| received.map_err(|why| Error::new(class, why)))
 }
 
 /// Every member's value, in rank order.
@@ -62,21 +63,11 @@ pub(crate) fn allgather<T: Serialize + DeserializeOwned>(
     all.chunks(each).map(decode).collect()
 }
 
-/// Trades bytes with the other leader.
-pub(crate) fn sendrecv(
-    core: &mut CoreGuard,
-    Bridge { comm, leader, tag }: Bridge,
-    bytes: &[u8],
-) -> Result<Vec<u8>> {
-    let mut words = words(bytes, bytes.len().div_ceil(8));
-    let len = values::sendrecv_words(core, comm, leader, tag, &mut [words.len() as u64], 1)?[0];
-    Ok(bytemuck::cast_slice(&values::sendrecv_words(
-        core,
-        comm,
-        leader,
-        tag,
-        &mut words,
-        len as usize,
-    )?)
-    .to_vec())
+/// Sends `bytes` to the leader at the other end of a bridge, and returns that leader's bytes.
+pub(crate) fn sendrecv(core: &mut CoreGuard, bridge: Bridge, bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut len = [0];
+    values::sendrecv_slice(core, bridge, &mut [bytes.len() as u64], &mut len)?;
+    let mut answer = vec![0; len[0] as usize];
+    values::sendrecv_slice(core, bridge, &mut bytes.to_vec(), &mut answer)?;
+    Ok(answer)
 }

@@ -1,5 +1,6 @@
 //! Collectives on plain values, for the layers that make communicators, windows and files. All of
-//! them block, and they travel on the communicator's collective context, where no receive of the program's can match them.
+//! them block. They use the communicator's collective context, where no receive of the program's
+//! can match them.
 
 use bytemuck::Pod;
 use opal::buffer::Buffer;
@@ -46,7 +47,8 @@ pub(crate) fn allgather_value<T: Pod>(
     Ok(all)
 }
 
-/// Gives each rank its one of `lists`, and returns those given to this one, joined in rank order.
+/// Sends `lists[i]` to rank `i`, and returns the lists that this rank receives, joined in rank
+/// order.
 pub(crate) fn alltoall_lists<T: Pod>(
     core: &mut CoreGuard,
     comm: CommId,
@@ -64,15 +66,15 @@ pub(crate) fn alltoall_lists<T: Pod>(
     Ok(given.concat())
 }
 
-/// Gives every rank the root's `words`.
-pub(crate) fn bcast_words(
+/// Gives every rank the root's `values`.
+pub(crate) fn bcast_slice<T: Pod>(
     core: &mut CoreGuard,
     comm: CommId,
     root: u32,
-    words: &mut [u64],
+    values: &mut [T],
 ) -> Result<()> {
     // SAFETY: the call blocks.
-    super::bcast(core, comm, unsafe { buffer(words) }, Root::Rank(root))
+    super::bcast(core, comm, unsafe { buffer(values) }, Root::Rank(root))
 }
 
 /// Gives every member of `group`, a part of `comm`, the words of its rank 0. The members first
@@ -94,9 +96,8 @@ pub(crate) fn bcast_in_group(
         core.wait(report)?;
     }
     if rank > 0 {
-        let answer =
-            sendrecv_words(core, comm, address((rank - 1) / 2), tag, &mut [], words.len())?;
-        words.copy_from_slice(&answer);
+        let parent = Bridge { comm, leader: address((rank - 1) / 2), tag };
+        sendrecv_slice(core, parent, &mut [], words)?;
     }
     for child in children {
         // SAFETY: the wait follows at once.
@@ -107,24 +108,20 @@ pub(crate) fn bcast_in_group(
     Ok(())
 }
 
-/// Sends `words` to a peer that does the same, and returns its `expected` words.
-pub(crate) fn sendrecv_words(
+/// Sends `outgoing` over a bridge, and fills `incoming` with what the other end sends.
+pub(super) fn sendrecv_slice<T: Pod>(
     core: &mut CoreGuard,
-    comm: CommId,
-    peer: u32,
-    tag: u32,
-    words: &mut [u64],
-    expected: usize,
-) -> Result<Vec<u64>> {
-    let mut answer = vec![0; expected];
+    Bridge { comm, leader, tag }: Bridge,
+    outgoing: &mut [T],
+    incoming: &mut [T],
+) -> Result<()> {
     // SAFETY: both requests are waited for before anything returns.
-    let (outgoing, incoming) = unsafe { (buffer(words), buffer(&mut answer)) };
-    let send = pt2pt::coll_isend(core, comm, peer, CONSTRUCTION | tag, outgoing)?;
-    let received = pt2pt::coll_irecv(core, comm, peer, CONSTRUCTION | tag, incoming)
+    let (outgoing, incoming) = unsafe { (buffer(outgoing), buffer(incoming)) };
+    let send = pt2pt::coll_isend(core, comm, leader, CONSTRUCTION | tag, outgoing)?;
+    let received = pt2pt::coll_irecv(core, comm, leader, CONSTRUCTION | tag, incoming)
         .and_then(|request| core.wait(request));
     core.wait(send)?;
-    received?.check()?;
-    Ok(answer)
+    received?.check().map(drop)
 }
 
 /// The least of all ranks' values.

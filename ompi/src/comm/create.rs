@@ -1,7 +1,8 @@
 //! Making communicators from the members of one parent.
 //!
 //! No context is negotiated. A call that all of the parent's members make takes the parent's next
-//! context; any other has its leader coin one. A result of `None` is MPI_COMM_NULL.
+//! context. In any other call, the leader generates a unique one. A result of `None` is
+//! MPI_COMM_NULL.
 //!
 //! Every blocking constructor still waits until all its callers have entered it. The standard does
 //! not promise that, but other libraries behave so, and programs use it to separate two phases of
@@ -32,8 +33,8 @@ pub fn idup(core: &mut CoreGuard, parent: CommId) -> Result<(CommId, RequestId)>
     Ok((comm, coll::barrier_as(core, Deferred::Immediate, comm)?))
 }
 
-/// A duplicate that takes no message, for a caller that goes on to synchronise the members.
-pub fn dup_locally(core: &mut CoreGuard, parent: CommId) -> Result<CommId> {
+/// Makes a duplicate without sending a message, for a caller that synchronises the members itself.
+pub fn dup_locally(core: &mut Core, parent: CommId) -> Result<CommId> {
     let (group, remote) = groups(core, parent)?;
     let topology = core.comm(parent)?.topology.clone();
     let context = core.next_context(parent)?;
@@ -54,12 +55,10 @@ pub fn split(
     let choice = [color.map_or(NO_COLOR, i64::from), key];
     let near = if remote.is_some() { core.local_comm(parent)? } else { parent };
     let group = with_color(&group, &coll::allgather_value(core, near, choice)?, color);
-    let remote = match remote {
-        Some(remote) => {
-            Some(with_color(&remote, &coll::allgather_value(core, parent, choice)?, color))
-        }
-        None => None,
+    let remote_part = |remote| {
+        coll::allgather_value(core, parent, choice).map(|all| with_color(&remote, &all, color))
     };
+    let remote = remote.map(remote_part).transpose()?;
     if group.size() == 0 || remote.as_ref().is_some_and(|remote| remote.size() == 0) {
         return Ok(None);
     }
@@ -104,7 +103,7 @@ pub fn create_among(
     check_intra(core, parent)?;
     check_subgroup(core, parent, group)?;
     let Some(rank) = group.rank_of(core.job().name()) else { return Ok(None) };
-    let mut context = [if rank == 0 { coin_context(core).to_bits() } else { 0 }];
+    let mut context = [if rank == 0 { unique_context(core).to_bits() } else { 0 }];
     coll::bcast_in_group(core, parent, group, rank, tag, &mut context)?;
     core.add_comm(Context::from_bits(context[0]), group.clone(), None).map(Some)
 }
@@ -126,7 +125,7 @@ pub fn compare(core: &Core, a: CommId, b: CommId) -> Result<Likeness> {
 /// Adds one of the disjoint communicators that a single call makes. Each gets a context of its
 /// own, so that a context names one communicator in the whole job.
 pub(super) fn add_sibling(
-    core: &mut CoreGuard,
+    core: &mut Core,
     context: Context,
     group: Group,
     remote: Option<Group>,
@@ -136,8 +135,8 @@ pub(super) fn add_sibling(
     core.add_comm(salted(context, leader), group, remote)
 }
 
-/// A context that neither this process nor another will come by again.
-pub(crate) fn coin_context(core: &Core) -> Context {
+/// A context that neither this process nor any other will generate again.
+pub(super) fn unique_context(core: &Core) -> Context {
     static COINED: AtomicU64 = AtomicU64::new(0);
     salted(Context::from_bits(0), core.job().name()).derive(COINED.fetch_add(1, Ordering::Relaxed))
 }
@@ -156,13 +155,9 @@ pub(crate) fn check_intra(core: &Core, comm: CommId) -> Result<()> {
 
 fn check_subgroup(core: &Core, parent: CommId, group: &Group) -> Result<()> {
     let members = core.comm(parent)?.group();
-    match group.names().position(|name| !members.contains(name)) {
-        None => Ok(()),
-        Some(rank) => Err(Error::new(
-            ErrorClass::Group,
-            format_args!("the group's rank {rank} is not a member of the communicator"),
-        )),
-    }
+    let Some(rank) = group.names().position(|name| !members.contains(name)) else { return Ok(()) };
+    let why = format_args!("the group's rank {rank} is not a member of the communicator");
+    Err(Error::new(ErrorClass::Group, why))
 }
 
 pub(super) fn salted(context: Context, name: Name) -> Context {

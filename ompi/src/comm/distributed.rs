@@ -10,7 +10,7 @@ use crate::{Error, ErrorClass, Result, coll};
 const SOURCE: u32 = 0;
 const DESTINATION: u32 = 1;
 
-/// A graph of which each rank gives its own edges, in the order to keep.
+/// Makes a graph in which each rank gives its own edges. Their order is kept.
 pub fn create_adjacent_graph(
     core: &mut CoreGuard,
     parent: CommId,
@@ -25,8 +25,9 @@ pub fn create_adjacent_graph(
     topology::add_with_topology(core, parent, group, Topology::Distributed(graph))
 }
 
-/// A graph of which any rank gives any edges, each with the rank that it starts at. Both ends
-/// list an edge by the rank that gave it and then as given, so they agree on repeated ones.
+/// Makes a graph in which any rank may give any edges, each with the rank that it starts at. Both
+/// ends order their edges by the rank that gave them, and then as given, so they agree on repeated
+/// edges.
 pub fn create_dist_graph(
     core: &mut CoreGuard,
     parent: CommId,
@@ -35,12 +36,12 @@ pub fn create_dist_graph(
 ) -> Result<CommId> {
     let size = check_ends(core, parent, "sources", edges.iter().map(|(start, _)| *start))?;
     check_ends(core, parent, "destinations", edges.iter().map(|(_, edge)| edge.rank))?;
-    let mut news = vec![Vec::new(); size as usize];
+    let mut edges_for = vec![Vec::new(); size as usize];
     for &(start, Edge { rank: end, weight }) in edges {
-        news[start as usize].push([DESTINATION, end, weight]);
-        news[end as usize].push([SOURCE, start, weight]);
+        edges_for[start as usize].push([DESTINATION, end, weight]);
+        edges_for[end as usize].push([SOURCE, start, weight]);
     }
-    let ours = coll::alltoall_lists(core, parent, news)?;
+    let ours = coll::alltoall_lists(core, parent, edges_for)?;
     let list = |which| {
         let words = ours.iter().filter(|words| words[0] == which);
         words.map(|&[_, rank, weight]| Edge { rank, weight }).collect()
@@ -48,7 +49,7 @@ pub fn create_dist_graph(
     create_adjacent_graph(core, parent, list(SOURCE), list(DESTINATION), weighted)
 }
 
-/// Gives the size of `parent`, if it has all these ranks.
+/// Checks that `parent` has all these ranks, and returns its size.
 fn check_ends(
     core: &Core,
     parent: CommId,

@@ -1,12 +1,12 @@
 //! Making communicators from groups alone, with no parent.
 //!
-//! Those who make the same call hash its arguments, and count how often they have made it. That
-//! gives them the same context without a message.
+//! The processes that make the same call hash its arguments, and count how often they have made
+//! that call. This gives them the same context without a message.
 
 use orte::proto::name::Name;
 
 use super::create::salted;
-use super::inter::{self, decode, encode};
+use super::inter::{self, RemoteGroup};
 use crate::coll::{self, Bridge};
 use crate::core::{Core, CoreGuard};
 use crate::group::Group;
@@ -18,8 +18,8 @@ use crate::{Error, ErrorClass, Result, interjob};
 enum Purpose {
     Intra,
     Inter,
-    /// Carries a leader's news to its group.
-    Briefing,
+    /// The temporary communicator on which a leader tells its group about the remote group.
+    LocalGroup,
 }
 
 /// One side of an intercommunicator, as a leader knows it.
@@ -29,7 +29,8 @@ pub struct Side {
 }
 
 impl Side {
-    /// `which` is "local" or "remote".
+    /// Checks that `leader` is a rank of `group`. `which` is "local" or "remote", for the error
+    /// message.
     pub fn new(group: Group, leader: i32, which: &str) -> Result<Self> {
         let size = group.size();
         let rank = u32::try_from(leader).ok().filter(|&rank| rank < size).ok_or_else(|| {
@@ -64,15 +65,15 @@ fn bridge_to(core: &mut Core, other: Name, context: Context) -> Result<Bridge> {
     Ok(Bridge { comm, leader: (me < other).into(), tag: 0 })
 }
 
-/// What a leader tells its group: the context, then the remote members.
-fn news_of(core: &mut Core, local: &Side, remote: &Side, tag: &[u8]) -> Result<Vec<u64>> {
+/// The context and the remote members, which a leader works out and tells its group.
+fn remote_group(core: &mut Core, local: &Side, remote: &Side, tag: &[u8]) -> Result<RemoteGroup> {
     if local.group.intersection(&remote.group).size() > 0 {
         return Err(Error::new(ErrorClass::Group, "the two groups must not overlap"));
     }
     let sides = if local.leader < remote.leader { [local, remote] } else { [remote, local] };
     let names = sides.iter().flat_map(|side| side.group.names().chain([side.leader]));
     let context = next_context_of(core, hash(Purpose::Inter, tag, names));
-    Ok([vec![context.to_bits()], encode(&remote.group)].concat())
+    Ok((context.to_bits(), remote.group.names().collect()))
 }
 
 /// A communicator of `group`, called by its members with the same `tag`.
@@ -90,24 +91,15 @@ pub fn create_intercomm_from_groups(
     remote: Result<Side>,
     tag: &[u8],
 ) -> Result<CommId> {
-    let near = comm_of(core, Purpose::Briefing, &local.group, tag)?;
+    let near = comm_of(core, Purpose::LocalGroup, &local.group, tag)?;
     let is_leader = local.leader == core.job().name();
     let other = remote.as_ref().ok().filter(|_| is_leader).map(|remote| remote.leader);
-    let news = match is_leader {
-        true => remote.and_then(|remote| news_of(core, &local, &remote, tag)),
-        false => Ok(Vec::new()),
-    };
     let leader = local.group.rank_of(local.leader).expect("a side holds its leader");
-    let inter = inter::brief(core, near, leader, news).and_then(|words| {
-        let context = Context::from_bits(words[0]);
+    let found =
+        inter::ask_leader(core, (near, leader), |core| remote_group(core, &local, &remote?, tag));
+    let inter = found.and_then(|(context, remote)| {
         let bridge = other.map(|other| bridge_to(core, other, context)).transpose()?;
-        let inter = interjob::add_intercomm_over(
-            core,
-            context,
-            (near, leader),
-            decode(&words[1..]),
-            bridge,
-        );
+        let inter = interjob::add_intercomm_over(core, context, (near, leader), remote, bridge);
         bridge.map_or(Ok(()), |bridge| core.free_comm(bridge.comm)).and(inter)
     });
     let inter = core.free_comm(near).and(inter)?;

@@ -40,19 +40,19 @@ impl Resource {
         found.or(is("mpi_shared_memory").then_some(Self::NODE))
     }
 
-    /// Its name, as a URI.
+    /// The kind's name, as a URI.
     pub fn name(self) -> &'static str {
         KINDS[self.0].1
     }
 
-    /// Which one of this host's the calling thread is confined to, if to any.
+    /// The instance of this kind on this host that the calling thread is confined to, if any.
     pub fn instance(self) -> Option<u32> {
         KINDS[self.0].0.confinement().map(|cpu| cpu as u32)
     }
 }
 
-/// One communicator for each instance of `resource`, of the ranks that are confined to it.
-/// A rank that joins none may call [`CoreGuard::split_comm_by_node`] instead.
+/// One communicator for each instance of `resource`, of the ranks that are confined to it. A rank
+/// that joins none may call [`create::split_by_host`] instead.
 pub fn split_by_resource(
     core: &mut CoreGuard,
     parent: CommId,
@@ -60,12 +60,12 @@ pub fn split_by_resource(
     key: i64,
 ) -> Result<Option<CommId>> {
     match create::split_by_host(core, parent, true, key)? {
-        Some(node) if resource != Resource::NODE => narrow(core, node, resource.instance()),
+        Some(node) if resource != Resource::NODE => split_host(core, node, resource.instance()),
         node => Ok(node),
     }
 }
 
-/// As that, for the largest resource that does not hold all of `parent`.
+/// Splits `parent` by the largest kind of resource that does not hold all of its members.
 pub fn split_by_hardware(
     core: &mut CoreGuard,
     parent: CommId,
@@ -85,13 +85,13 @@ pub fn split_by_hardware(
         all.extend(coll::allgather_value(core, near, words)?);
     }
     match Resource::all().find(|kind| all.iter().any(|its| its[kind.0] != words[kind.0])) {
-        Some(kind) => Ok(narrow(core, node, ours[kind.0])?.map(|part| (part, kind))),
+        Some(kind) => Ok(split_host(core, node, ours[kind.0])?.map(|part| (part, kind))),
         None => core.free_comm(node).map(|()| None),
     }
 }
 
-/// Splits a communicator of one host, in its own order, and frees it.
-fn narrow(core: &mut CoreGuard, node: CommId, instance: Option<u32>) -> Result<Option<CommId>> {
+/// Splits a communicator of one host by `instance`, keeping the order of ranks, and frees it.
+fn split_host(core: &mut CoreGuard, node: CommId, instance: Option<u32>) -> Result<Option<CommId>> {
     let part = create::split(core, node, instance, 0);
     core.free_comm(node)?;
     part

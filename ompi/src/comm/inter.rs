@@ -1,13 +1,17 @@
 //! Joining two groups in an intercommunicator, and merging one into a single group.
 
-use orte::proto::name::{JobId, Name};
+use orte::proto::name::Name;
 
 use super::create;
+use crate::coll::serialized::{self, decode, encode};
 use crate::coll::{self, Bridge};
-use crate::core::CoreGuard;
+use crate::core::{Core, CoreGuard};
 use crate::group::Group;
 use crate::request::{CommId, Context};
 use crate::{Error, ErrorClass, Result, interjob};
+
+/// The bits of a new intercommunicator's context, and the members of its other group.
+pub(crate) type RemoteGroup = (u64, Vec<Name>);
 
 /// An intercommunicator between the members of `local` and those of another group that makes the
 /// same call. A bridge that the binding could not make sense of is passed as its error, so that the
@@ -21,79 +25,67 @@ pub fn create_intercomm(
     create::check_intra(core, local)?;
     let group = core.comm(local)?.group().clone();
     if leader >= group.size() {
-        return Err(Error::new(
-            ErrorClass::Rank,
-            format_args!("the local leader {leader} is outside a communicator of {}", group.size()),
-        ));
+        let size = group.size();
+        let why = format_args!("the local leader {leader} is outside a communicator of {size}");
+        return Err(Error::new(ErrorClass::Rank, why));
     }
     // The leaders meet after this, so neither group returns before all of both have entered.
     coll::barrier(core, local)?;
-    // The context, then two words for each remote member; nothing if the leader failed.
-    let way = bridge.as_ref().ok().copied();
-    let news = match core.comm(local)?.rank() == leader {
-        true => bridge.and_then(|bridge| meet(core, &group, bridge)),
-        false => Ok(Vec::new()),
-    };
-    let words = brief(core, local, leader, news)?;
-    let remote = decode(&words[1..]);
+    let valid_bridge = bridge.as_ref().ok().copied();
+    let (context, remote) = ask_leader(core, (local, leader), |core| {
+        let bridge = check_bridge(core, &group, bridge?)?;
+        exchange_groups(core, &group, |core, ours| serialized::sendrecv(core, bridge, ours))
+    })?;
     if remote.intersection(&group).size() > 0 {
-        return Err(Error::new(
-            ErrorClass::Comm,
-            "the two groups of an intercommunicator must not overlap",
-        ));
+        let why = "the two groups of an intercommunicator must not overlap";
+        return Err(Error::new(ErrorClass::Comm, why));
     }
-    interjob::add_intercomm_over(core, Context::from_bits(words[0]), (local, leader), remote, way)
+    interjob::add_intercomm_over(core, context, (local, leader), remote, valid_bridge)
 }
 
-/// Gives every member of `local` the leader's `news`, or an error if the leader has one.
-pub(super) fn brief(
+/// Gives every member of `local` the context and the remote group, which only the leader can `find`.
+/// If the leader fails, all members fail.
+pub(super) fn ask_leader(
     core: &mut CoreGuard,
-    local: CommId,
-    leader: u32,
-    news: Result<Vec<u64>>,
-) -> Result<Vec<u64>> {
-    let mut len = [news.as_ref().map_or(0, |words| words.len() as u64)];
-    coll::bcast_words(core, local, leader, &mut len)?;
-    let mut words = news?;
-    if len == [0] {
-        return Err(Error::new(
-            ErrorClass::Other,
-            format_args!(
-                "the local leader, rank {leader}, was given no valid way to the remote leader"
-            ),
-        ));
-    }
-    words.resize(len[0] as usize, 0);
-    coll::bcast_words(core, local, leader, &mut words)?;
-    Ok(words)
+    (local, leader): (CommId, u32),
+    find: impl FnOnce(&mut CoreGuard) -> Result<RemoteGroup>,
+) -> Result<(Context, Group)> {
+    let own = (core.comm(local)?.rank() == leader).then(|| find(core));
+    let sent = own.as_ref().map(|own| own.as_ref().ok());
+    let found: Option<RemoteGroup> = serialized::bcast(core, (local, leader), sent)?;
+    own.transpose()?;
+    let why = format_args!(
+        "the local leader, rank {leader}, was given no valid way to the remote leader"
+    );
+    let (context, members) = found.ok_or_else(|| Error::new(ErrorClass::Other, why))?;
+    Ok((Context::from_bits(context), Group::new(members)))
 }
 
-/// The leaders' part: they trade members, and each coins half of the context.
-fn meet(
+fn check_bridge(core: &Core, group: &Group, bridge: Bridge) -> Result<Bridge> {
+    let (near, far) = create::groups(core, bridge.comm)?;
+    let peers = far.unwrap_or(near);
+    let (leader, size) = (bridge.leader, peers.size());
+    if leader >= size || group.contains(peers.name(leader)) {
+        let why = format_args!(
+            "the remote leader {leader} must be one of the peer communicator's {size} ranks, \
+             and outside the local group"
+        );
+        return Err(Error::new(ErrorClass::Rank, why));
+    }
+    Ok(bridge)
+}
+
+/// The leaders' part of making an intercommunicator. Through `sendrecv`, each tells the other its
+/// group's members and a unique context, and both derive the new context from those two.
+pub(crate) fn exchange_groups(
     core: &mut CoreGuard,
     group: &Group,
-    Bridge { comm, leader, tag }: Bridge,
-) -> Result<Vec<u64>> {
-    let (near, far) = create::groups(core, comm)?;
-    let peers = far.unwrap_or(near);
-    if leader >= peers.size() || group.contains(peers.name(leader)) {
-        return Err(Error::new(
-            ErrorClass::Rank,
-            format_args!(
-                "the remote leader {leader} must be one of the peer communicator's {} ranks, and outside the local group",
-                peers.size()
-            ),
-        ));
-    }
-    let ours = create::coin_context(core).to_bits();
-    let mut members = encode(group);
-    let answer =
-        coll::sendrecv_words(core, comm, leader, tag, &mut [ours, members.len() as u64], 2)?;
-    let (theirs, len) = (answer[0], answer[1]);
-    let context = Context::from_bits(ours.min(theirs)).derive(ours.max(theirs));
-    let mut news = vec![context.to_bits()];
-    news.extend(coll::sendrecv_words(core, comm, leader, tag, &mut members, len as usize)?);
-    Ok(news)
+    sendrecv: impl FnOnce(&mut CoreGuard, &[u8]) -> Result<Vec<u8>>,
+) -> Result<RemoteGroup> {
+    let ours = create::unique_context(core).to_bits();
+    let answer = sendrecv(core, &encode(&(ours, Vec::from_iter(group.names()))))?;
+    let (theirs, members): RemoteGroup = decode(&answer)?;
+    Ok((Context::from_bits(ours.min(theirs)).derive(ours.max(theirs)).to_bits(), members))
 }
 
 /// An intracommunicator of both groups. The group that says `high` comes second; if they say the
@@ -107,14 +99,4 @@ pub fn merge_intercomm(core: &mut CoreGuard, inter: CommId, high: bool) -> Resul
     let theirs = coll::allgather_value(core, inter, u8::from(high))?[0] != 0;
     let we_lead = (high, group.name(0)) < (theirs, remote.name(0));
     core.add_comm(context, if we_lead { group.union(&remote) } else { remote.union(&group) }, None)
-}
-
-pub(super) fn encode(group: &Group) -> Vec<u64> {
-    group.names().flat_map(|name| [name.job.0, name.rank.into()]).collect()
-}
-
-pub(super) fn decode(words: &[u64]) -> Group {
-    let names =
-        words.chunks_exact(2).map(|pair| Name { job: JobId(pair[0]), rank: pair[1] as u32 });
-    Group::new(names.collect())
 }

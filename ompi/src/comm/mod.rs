@@ -18,7 +18,7 @@ pub use topology::*;
 
 use crate::request::Context;
 
-/// What earlier constructors have left behind.
+/// What this layer must remember of earlier constructors.
 #[derive(Default)]
 pub(crate) struct History {
     /// By the hash of its arguments, how often a communicator has been made from groups alone.

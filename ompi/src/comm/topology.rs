@@ -13,14 +13,11 @@ use crate::{Error, ErrorClass, Result, coll};
 pub fn rank_in_topology(core: &Core, parent: CommId, topology: &Topology) -> Result<Option<u32>> {
     create::check_intra(core, parent)?;
     let (parent, needed) = (core.comm(parent)?, topology.size());
-    if needed > parent.size() {
-        return Err(Error::new(
-            ErrorClass::Arg,
-            format_args!(
-                "the topology needs {needed} ranks, but the communicator has {}",
-                parent.size()
-            ),
-        ));
+    let size = parent.size();
+    if needed > size {
+        let why =
+            format_args!("the topology needs {needed} ranks, but the communicator has {size}");
+        return Err(Error::new(ErrorClass::Arg, why));
     }
     Ok(Some(parent.rank()).filter(|&rank| rank < needed))
 }
@@ -53,7 +50,7 @@ pub fn slice_cartesian(core: &mut CoreGuard, parent: CommId, keep: &[bool]) -> R
 pub fn cartesian(core: &Core, comm: CommId) -> Result<&Cartesian> {
     match core.comm(comm)?.topology.as_deref() {
         Some(Topology::Cartesian(grid)) => Ok(grid),
-        _ => Err(Error::new(ErrorClass::Topology, "the communicator has no Cartesian topology")),
+        _ => Err(no_topology("Cartesian")),
     }
 }
 
@@ -61,7 +58,7 @@ pub fn cartesian(core: &Core, comm: CommId) -> Result<&Cartesian> {
 pub fn graph(core: &Core, comm: CommId) -> Result<&Graph> {
     match core.comm(comm)?.topology.as_deref() {
         Some(Topology::Graph(graph)) => Ok(graph),
-        _ => Err(Error::new(ErrorClass::Topology, "the communicator has no graph topology")),
+        _ => Err(no_topology("graph")),
     }
 }
 
@@ -69,11 +66,12 @@ pub fn graph(core: &Core, comm: CommId) -> Result<&Graph> {
 pub fn dist_graph(core: &Core, comm: CommId) -> Result<&DistGraph> {
     match core.comm(comm)?.topology.as_deref() {
         Some(Topology::Distributed(graph)) => Ok(graph),
-        _ => Err(Error::new(
-            ErrorClass::Topology,
-            "the communicator has no distributed graph topology",
-        )),
+        _ => Err(no_topology("distributed graph")),
     }
+}
+
+fn no_topology(kind: &str) -> Error {
+    Error::new(ErrorClass::Topology, format_args!("the communicator has no {kind} topology"))
 }
 
 pub(super) fn add_with_topology(

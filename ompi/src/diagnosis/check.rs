@@ -4,7 +4,7 @@
 use super::describe;
 use crate::coll::{
     self,
-    check::{PendingChecks, Terms, report},
+    check::{Arguments, PendingChecks, report},
 };
 use crate::core::{Awaited, Core, CoreGuard};
 use crate::mtl::{Checking, Mismatch, Mtl, Unmatched};
@@ -72,7 +72,7 @@ pub(super) fn check_leftovers(core: &mut CoreGuard) -> Result<()> {
     };
     core.wait_until(Awaited::Collective(CommId::WORLD), is_settled)?;
     check_requests_left(core);
-    let verdict = coll::check::start_comparison(core, CommId::WORLD, Terms::default())?;
+    let verdict = coll::check::start_comparison(core, CommId::WORLD, Arguments::default())?;
     core.wait_until(Awaited::Request(verdict), is_settled)?;
     core.take_outcome(verdict)?;
     if coll::world_min(core, dpm::obstacle_to_snapshot(core).is_none().into())? == 1 {

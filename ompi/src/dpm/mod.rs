@@ -1,18 +1,19 @@
-//! Dynamic processes: spawning, connecting and parting. Published names are the runtime's.
+//! Dynamic processes: spawning, connecting and publishing names. The runtime stores the names.
 //!
-//! Two groups meet in two steps. Their roots get a `line` to each other, through a `port` or from
-//! the program, and over it the groups trade their members and the members' `cards`. A spawned job
-//! connects to a port of its parents in this way. Messages between jobs then travel over TCP.
+//! Two groups connect in two steps. Their roots first get a `stream` to each other, through a
+//! `port` or from the program. Over it, the groups exchange their members and the members'
+//! addresses. A spawned job connects to a port of its parents in this way. Messages between jobs
+//! then travel over TCP.
 
-mod line;
-mod meet;
+mod connect;
 mod port;
+mod stream;
 
 use std::sync::Arc;
 
 pub use orte::client::{INFINITE_UNIVERSE, SpawnApp};
 
-pub use meet::*;
+pub use connect::*;
 pub use port::*;
 
 use crate::core::{Core, CoreGuard};
@@ -24,20 +25,21 @@ use crate::{Error, ErrorClass, Result};
 #[derive(Default)]
 pub(crate) struct Dpm {
     ports: Vec<port::Port>,
-    /// The context tells the communicator from a later one in its place.
+    /// The intercommunicator to the parents. The context tells it from a later one with the same
+    /// ID.
     parent: Option<(CommId, Context)>,
-    has_met: bool,
+    has_connected: bool,
 }
 
 /// Why a restart could not bring this process back.
 pub(crate) fn obstacle_to_snapshot(core: &Core) -> Option<String> {
     let dpm = core.upper.get::<Dpm>();
-    let deed = match dpm.has_met || core.upper.get::<OtherJobs>().key.is_some() {
+    let reason = match dpm.has_connected || core.upper.get::<OtherJobs>().key.is_some() {
         true => "has spawned or connected to other processes",
         false if !dpm.ports.is_empty() => "has an open port",
         false => return None,
     };
-    Some(format!("{deed}, which a restart cannot bring back; take snapshots before that"))
+    Some(format!("{reason}, which a restart cannot bring back; take snapshots before that"))
 }
 
 /// The intercommunicator to the processes that spawned this job, until it is freed.

@@ -1,6 +1,8 @@
-//! Ports: a listener with a secret of its own, the name that tells both, and calls to it.
+//! Ports. A port is a listener with a secret of its own, and its name holds the address and the
+//! secret.
 //!
-//! The service thread admits callers, so they can tell a busy port from a closed one.
+//! A service thread accepts connections at once, so that a client can tell a busy port from a
+//! closed one.
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
@@ -8,12 +10,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use opal::mca::Settings;
-use opal::net::{self, Connector, Contact, Network, PeerId};
+use opal::net::{self, Connector, Contact, Network, PeerId, Socket};
 use opal::progress::service::{Event, Service};
 use opal::sys::registry::Held;
 use orte::sys::random;
 
-use super::{Dpm, line};
+use super::{Dpm, stream};
 use crate::core::{Core, CoreGuard};
 use crate::{Error, ErrorClass, Result};
 
@@ -21,33 +23,31 @@ use crate::{Error, ErrorClass, Result};
 const PREFIX: &str = "skein1:";
 /// The bytes of a contact that keep a name within MPI_MAX_PORT_NAME, in either ABI.
 const CONTACT_LIMIT: usize = (255 - PREFIX.len() - 33) / 2;
-/// What every port calls itself. Each caller draws a name.
-const HOST: PeerId = PeerId(0, 0);
-/// The patience of calls where the parameter sets no limit.
-const LONGEST_CALL: u32 = 60;
-
-pub(super) type Caller = net::Socket;
+/// The peer ID of every port. Each client draws a random ID for itself.
+const SERVER: PeerId = PeerId(0, 0);
+/// The seconds that connecting may take, if `btl_tcp_connect_timeout` sets no limit.
+const DEFAULT_TIMEOUT: u32 = 60;
 
 /// An open port.
 pub(super) struct Port {
     name: String,
-    lobby: Arc<Mutex<Lobby>>,
+    listener: Arc<Mutex<Listener>>,
     _watch: Service,
 }
 
-struct Lobby {
+struct Listener {
     connector: Connector,
-    /// Those that have proved the secret, oldest first. `None` once the port is closed.
-    callers: Option<VecDeque<Caller>>,
+    /// The clients that have proved the secret, oldest first, or `None` once the port is closed.
+    clients: Option<VecDeque<Socket>>,
 }
 
-impl Lobby {
-    fn admit(&mut self) {
+impl Listener {
+    fn queue_clients(&mut self) {
         for event in self.connector.poll() {
-            if let (net::Event::Connected { stream, .. }, Some(callers)) =
-                (event, &mut self.callers)
+            if let (net::Event::Connected { stream, .. }, Some(clients)) =
+                (event, &mut self.clients)
             {
-                callers.push_back(stream);
+                clients.push_back(stream);
             }
         }
     }
@@ -55,30 +55,26 @@ impl Lobby {
 
 impl Drop for Port {
     fn drop(&mut self) {
-        let mut lobby = lock(&self.lobby);
-        lobby.connector.stop_listening();
-        for caller in lobby.callers.take().into_iter().flatten() {
-            caller.shut_down();
+        let mut listener = lock(&self.listener);
+        listener.connector.stop_listening();
+        for client in listener.clients.take().into_iter().flatten() {
+            client.shut_down();
         }
     }
 }
 
-fn lock(lobby: &Mutex<Lobby>) -> MutexGuard<'_, Lobby> {
-    lobby.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(listener: &Mutex<Listener>) -> MutexGuard<'_, Listener> {
+    listener.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) fn bad_port(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorClass::Port, cause)
 }
 
-fn not_ours() -> Error {
-    bad_port("port_name is no open port of this process; pass what MPI_Open_port gave it")
-}
-
 fn network() -> opal::help::Result<(Network, Duration)> {
     let settings = Settings::load()?;
     let seconds = Some(settings.btl_tcp_connect_timeout).filter(|&seconds| seconds != 0);
-    Ok((Network::new(&settings)?, Duration::from_secs(seconds.unwrap_or(LONGEST_CALL).into())))
+    Ok((Network::new(&settings)?, Duration::from_secs(seconds.unwrap_or(DEFAULT_TIMEOUT).into())))
 }
 
 fn parse(name: &[u8]) -> Option<([u8; 16], Contact)> {
@@ -89,21 +85,21 @@ fn parse(name: &[u8]) -> Option<([u8; 16], Contact)> {
 
 impl Port {
     fn open() -> Result<Self, Box<dyn std::error::Error>> {
-        let ((network, patience), secret) = (network()?, random()?);
-        let connector = Connector::open(&network, secret, HOST, patience)?;
+        let ((network, timeout), secret) = (network()?, random()?);
+        let connector = Connector::open(&network, secret, SERVER, timeout)?;
         let mut contact = connector.contact();
         contact.shorten(CONTACT_LIMIT);
         let name = format!("{PREFIX}{:032x}:{contact}", u128::from_be_bytes(secret));
-        let calls = Held::new(connector.as_fd().try_clone_to_owned()?);
-        let lobby = Arc::new(Mutex::new(Lobby { connector, callers: Some(VecDeque::new()) }));
-        let (watch, served) = (Service::start()?, Arc::clone(&lobby));
-        watch.watch(calls, Event::Readable, move || lock(&served).admit())?;
-        Ok(Self { name, lobby, _watch: watch })
+        let socket = Held::new(connector.as_fd().try_clone_to_owned()?);
+        let listener = Arc::new(Mutex::new(Listener { connector, clients: Some(VecDeque::new()) }));
+        let (watch, served) = (Service::start()?, Arc::clone(&listener));
+        watch.watch(socket, Event::Readable, move || lock(&served).queue_clients())?;
+        Ok(Self { name, listener, _watch: watch })
     }
 }
 
 /// Opens a port, and gives its name.
-pub fn open_port(core: &mut CoreGuard) -> Result<String> {
+pub fn open_port(core: &mut Core) -> Result<String> {
     let port = Port::open()
         .map_err(|why| crate::error::failure(format_args!("cannot open a port: {why}")))?;
     let name = port.name.clone();
@@ -111,7 +107,7 @@ pub fn open_port(core: &mut CoreGuard) -> Result<String> {
     Ok(name)
 }
 
-/// Closes a port. Callers that wait there fail.
+/// Closes a port. Clients that are waiting there fail.
 pub fn close_port(core: &mut CoreGuard, name: &[u8]) -> Result<()> {
     let index = find_port(core, name)?;
     let port = core.upper.get_mut::<Dpm>().ports.remove(index);
@@ -120,38 +116,39 @@ pub fn close_port(core: &mut CoreGuard, name: &[u8]) -> Result<()> {
 }
 
 fn find_port(core: &Core, name: &[u8]) -> Result<usize> {
-    core.upper
-        .get::<Dpm>()
-        .ports
-        .iter()
-        .position(|port| port.name.as_bytes() == name.trim_ascii())
-        .ok_or_else(not_ours)
+    let why = "port_name is no open port of this process; pass what MPI_Open_port gave it";
+    let mut ports = core.upper.get::<Dpm>().ports.iter();
+    ports.position(|port| port.name.as_bytes() == name.trim_ascii()).ok_or_else(|| bad_port(why))
 }
 
-/// Waits for the next caller at a port of ours.
-pub(super) fn answer(
+/// Waits for the next client at one of this process's ports.
+pub(super) fn next_client(
     core: &mut CoreGuard,
     name: &[u8],
     deadline: Option<Instant>,
-) -> Result<Caller> {
-    let lobby = Arc::clone(&core.upper.get::<Dpm>().ports[find_port(core, name)?].lobby);
-    let caller = line::keep_trying(core, deadline, || match &mut lock(&lobby).callers {
-        Some(callers) => callers.pop_front().map(Ok),
+) -> Result<Socket> {
+    let listener = Arc::clone(&core.upper.get::<Dpm>().ports[find_port(core, name)?].listener);
+    let client = stream::poll_until(core, deadline, || match &mut lock(&listener).clients {
+        Some(clients) => clients.pop_front().map(Ok),
         None => Some(Err(bad_port("the port has been closed meanwhile"))),
     });
-    caller.unwrap_or_else(|| Err(bad_port("nobody has connected within the timeout")))
+    client.unwrap_or_else(|| Err(bad_port("nobody has connected within the timeout")))
 }
 
 /// Connects to a port.
-pub(super) fn call(core: &mut CoreGuard, name: &[u8], deadline: Option<Instant>) -> Result<Caller> {
+pub(super) fn dial_port(
+    core: &mut CoreGuard,
+    name: &[u8],
+    deadline: Option<Instant>,
+) -> Result<Socket> {
     let (secret, contact) = parse(name).ok_or_else(|| {
         bad_port("port_name is no port's name; pass all that MPI_Open_port of Skein MPI gave")
     })?;
-    let (network, patience) = network().map_err(bad_port)?;
+    let (network, timeout) = network().map_err(bad_port)?;
     let me = PeerId(1, u64::from_le_bytes(random().map_err(bad_port)?));
-    let mut connector = Connector::for_calling(&network, secret, me, patience).map_err(bad_port)?;
-    connector.dial(HOST, &contact, 0);
-    match line::keep_trying(core, deadline, || connector.poll().pop()) {
+    let mut connector = Connector::for_calling(&network, secret, me, timeout).map_err(bad_port)?;
+    connector.dial(SERVER, &contact, 0);
+    match stream::poll_until(core, deadline, || connector.poll().pop()) {
         Some(net::Event::Connected { stream, .. }) => Ok(stream),
         Some(net::Event::Failed { tried, .. }) => Err(bad_port(format_args!(
             "the port is closed or out of reach: {tried}; check that its process still has it open"

@@ -27,7 +27,7 @@ macro_rules! states {
 states!(PerProcess {
     buffers: pt2pt::Buffers,
     pairings: pt2pt::Pairings,
-    spares: coll::Spares,
+    executors: coll::ExecutorPool,
     segments: coll::CollSegments,
     checks: coll::check::PendingChecks,
     other_jobs: interjob::OtherJobs,
@@ -39,7 +39,7 @@ states!(PerProcess {
     stall: stall::StallWatch,
 });
 
-states!(PerComm { tags: coll::TagCounts, segment: coll::Node, hierarchy: coll::Spread });
+states!(PerComm { tags: coll::TagCounts, segment: coll::SegmentState, hierarchy: coll::Hierarchy });
 
 states!(
     #[derive(Clone, Copy)]

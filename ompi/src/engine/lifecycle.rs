@@ -75,7 +75,7 @@ impl Engine {
         if engine.settings.bulk_connect {
             engine.enter().connect_all()?;
         }
-        dpm::meet_parents(&mut engine.enter())?;
+        dpm::connect_to_parents(&mut engine.enter())?;
         if diagnosis::observe(&mut engine.enter(), &engine.settings) {
             engine.core.disable_fast_path();
         }

@@ -1,7 +1,8 @@
 //! How the processes of different jobs learn to reach each other.
 //!
-//! Whenever two groups form an intercommunicator that spans jobs, every member gets every other's
-//! card. So the members of any communicator that is derived from it have met.
+//! Whenever two groups form an intercommunicator that spans jobs, every member gets every other
+//! member's address. So the members of any communicator that is derived from it can reach each
+//! other.
 
 use opal::btl::sm::Sm;
 use opal::mca::Settings;
@@ -19,23 +20,24 @@ use crate::mtl::BtlEvents;
 use crate::request::{CommId, Context};
 use crate::{ErrorClass, Result, wireup};
 
-/// Where a process listens, and the key that admits other jobs there. That is not its job's key.
+/// Where a process listens, and the key that admits other jobs there. The key differs from the one
+/// that its own job uses.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Card {
+pub(crate) struct PeerAddress {
     name: Name,
     address: Vec<u8>,
     key: [u8; 16],
 }
 
-/// A group's cards, or why a member has none.
-pub(crate) type Cards = Result<Vec<Card>, String>;
+/// The addresses of a group's members, or the reason why one member has none.
+pub(crate) type Addresses = Result<Vec<PeerAddress>, String>;
 
 fn spans_jobs(core: &Core, group: &Group) -> bool {
     let job = core.job().name().job;
     group.names().any(|name| name.job != job)
 }
 
-fn own_address(core: &mut Core) -> Result<Card> {
+fn own_address(core: &mut Core) -> Result<PeerAddress> {
     if core.transports.network.inter_job().is_none() {
         open_tcp_for_other_jobs(core)?;
     }
@@ -47,7 +49,7 @@ fn own_address(core: &mut Core) -> Result<Card> {
     };
     let tcp = core.transports.network.inter_job_mut().as_mut().expect("it has been opened");
     let address = tcp.accept_other_jobs(key).to_vec();
-    Ok(Card { name: core.job().name(), address, key })
+    Ok(PeerAddress { name: core.job().name(), address, key })
 }
 
 fn open_tcp_for_other_jobs(core: &mut Core) -> Result<()> {
@@ -60,7 +62,7 @@ fn open_tcp_for_other_jobs(core: &mut Core) -> Result<()> {
     if core.transports.sm().doorbell().is_none() {
         *core.transports.sm() = Sm::alone().map_err(system)?;
     }
-    let borrower = core.upper.get::<OtherJobs>().borrower.clone().expect("the engine has started");
+    let borrower = core.upper.get::<OtherJobs>().borrower.clone().expect("start-up has set it");
     let watch = Service::start().map_err(system)?;
     service::watch_transport(&watch, tcp.watched(), borrower, core.wait_policy.oversubscribed)
         .map_err(system)?;
@@ -70,35 +72,39 @@ fn open_tcp_for_other_jobs(core: &mut Core) -> Result<()> {
     Ok(())
 }
 
-fn add_peer(core: &mut Core, Card { name, address, key }: Card) -> Result<()> {
+fn add_peer(core: &mut Core, PeerAddress { name, address, key }: PeerAddress) -> Result<()> {
     if name.job != core.job().name().job {
-        let tcp =
-            core.transports.network.inter_job_mut().as_mut().expect("we have a card of our own");
-        let link = tcp.add_inter_job_peer(wireup::peer_id(name), &address, key).ok_or_else(|| {
-            failure(
-                "the other job's addresses cannot be read; run both with one release of Skein MPI",
-            )
-        })?;
+        let tcp = core
+            .transports
+            .network
+            .inter_job_mut()
+            .as_mut()
+            .expect("our own address has been gathered");
+        let why =
+            "the other job's addresses cannot be read; run both with one release of Skein MPI";
+        let link = tcp.add_inter_job_peer(wireup::peer_id(name), &address, key);
+        let link = link.ok_or_else(|| failure(why))?;
         core.mtl.add_link(link, core.transports.network.capabilities(link));
         core.upper.get_mut::<OtherJobs>().links.insert(name, link);
     }
     Ok(())
 }
 
-/// Has every member of `comm` open itself to other jobs.
-pub(crate) fn gather_addresses(core: &mut CoreGuard, comm: CommId) -> Result<Cards> {
+/// Has every member of `comm` accept connections from other jobs, and gathers their addresses.
+pub(crate) fn gather_addresses(core: &mut CoreGuard, comm: CommId) -> Result<Addresses> {
     let own = own_address(core).map_err(|error| error.to_string());
     Ok(serialized::allgather(core, comm, &own)?.into_iter().collect())
 }
 
-/// Adds the intercommunicator of `comm` and `remote`, whose members make the same call. Unless
-/// all are of one job, they first learn each other's cards, for which the roots `trade` bytes.
+/// Adds the intercommunicator of `comm` and `remote`, whose members make the same call. Unless all
+/// are of one job, they first learn each other's addresses, which the roots exchange with
+/// `sendrecv`.
 pub(crate) fn add_intercomm(
     core: &mut CoreGuard,
     context: Context,
     (comm, root): (CommId, u32),
     remote: Group,
-    trade: impl FnOnce(&mut CoreGuard, &[u8]) -> Result<Vec<u8>>,
+    sendrecv: impl FnOnce(&mut CoreGuard, &[u8]) -> Result<Vec<u8>>,
 ) -> Result<CommId> {
     let group = core.comm(comm)?.group().clone();
     if !spans_jobs(core, &group) && !spans_jobs(core, &remote) {
@@ -106,14 +112,14 @@ pub(crate) fn add_intercomm(
     }
     let ours = gather_addresses(core, comm)?;
     let theirs = serialized::run_at_root(core, (comm, root), ErrorClass::Other, |core| {
-        decode::<Cards>(&trade(core, &encode(&ours))?)
+        decode::<Addresses>(&sendrecv(core, &encode(&ours))?)
     })?;
-    let cards = ours.and_then(|ours| Ok(ours.into_iter().chain(theirs?).collect()));
+    let addresses = ours.and_then(|ours| Ok(ours.into_iter().chain(theirs?).collect()));
     let inter = core.add_comm(context, group, Some(remote))?;
-    connect_members(core, inter, cards)
+    connect_members(core, inter, addresses)
 }
 
-/// The same for two groups whose leaders have a bridge.
+/// Calls [`add_intercomm`] for two groups whose leaders exchange the addresses over a bridge.
 pub(crate) fn add_intercomm_over(
     core: &mut CoreGuard,
     context: Context,
@@ -126,21 +132,23 @@ pub(crate) fn add_intercomm_over(
     })
 }
 
-/// Ties the members of a new intracommunicator again, since they may have parted.
+/// Connects the members of a new intracommunicator again, since their jobs may have disconnected.
 pub(crate) fn reconnect(core: &mut CoreGuard, comm: CommId) -> Result<CommId> {
     if !spans_jobs(core, core.comm(comm)?.group()) {
         return Ok(comm);
     }
-    let cards = gather_addresses(core, comm)?;
-    connect_members(core, comm, cards)
+    let addresses = gather_addresses(core, comm)?;
+    connect_members(core, comm, addresses)
 }
 
-/// Learns the cards of a new communicator's members, or else frees it.
-fn connect_members(core: &mut CoreGuard, comm: CommId, cards: Cards) -> Result<CommId> {
-    let cards = cards.map_err(failure);
-    let learnt = cards.and_then(|all| all.into_iter().try_for_each(|card| add_peer(core, card)));
-    // Learning a card takes back a farewell, so nobody may say one before all have learnt. The
-    // barrier also connects the jobs, so that each notices the other's death from now on.
+/// Records the addresses of a new communicator's members. If that fails, it frees the communicator.
+fn connect_members(core: &mut CoreGuard, comm: CommId, addresses: Addresses) -> Result<CommId> {
+    let addresses = addresses.map_err(failure);
+    let learnt =
+        addresses.and_then(|all| all.into_iter().try_for_each(|peer| add_peer(core, peer)));
+    // Recording a peer's address cancels an earlier goodbye, so nobody may say goodbye until all
+    // have recorded the addresses. The barrier also connects the jobs, so that each notices the
+    // other's death from now on.
     match learnt.and_then(|()| coll::barrier(core, comm)) {
         Ok(()) => Ok(comm),
         Err(error) => core.free_comm(comm).and(Err(error)),

@@ -1,8 +1,8 @@
 //! Notices that processes of other jobs have finalized or ended while this one still waits for them.
 //!
-//! A process that finalizes delivers all that it has sent, says farewell on its connections, and
-//! then stops listening. So a peer has departed if its connection ended after a farewell, or if it has
-//! none and all its addresses refuse a call.
+//! A process that finalizes delivers all that it has sent, says goodbye on its connections, and
+//! then stops listening. So a peer has departed if its connection ended after a goodbye, or if it
+//! has no connection and all its addresses refuse a new one.
 
 use std::io::ErrorKind;
 use std::net::TcpStream;
@@ -12,14 +12,13 @@ use opal::btl::LinkId;
 use opal::mca::Settings;
 use opal::net::Network;
 use orte::proto::name::Name;
-use orte::proto::note::DEADLOCK_STATUS;
-use orte::proto::note::{self, Ranks};
+use orte::proto::note::{self, DEADLOCK_STATUS, Ranks};
 
 use super::OtherJobs;
 use crate::core::Core;
 
-/// How long an address gets to refuse a call.
-const PROBE_PATIENCE: Duration = Duration::from_millis(100);
+/// How long a probe waits for an address to refuse the connection.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Whether this process has met processes of other jobs.
 pub(crate) fn knows_other_jobs(core: &Core) -> bool {
@@ -33,8 +32,8 @@ pub(crate) fn explain_lost_link(core: &Core, link: LinkId) -> Option<&'static st
         .then_some("it has called MPI_Finalize or has ended, and takes no more messages")
 }
 
-/// Takes those that have departed out of the processes that could end this one's wait. If nobody
-/// is left, the wait can never end, and the job is ended with a report.
+/// Removes the departed processes from `helpers`, the processes that could end this one's wait. If
+/// nobody is left, the wait can never end, and the job is ended with a report.
 pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> Vec<Ranks> {
     if !knows_other_jobs(core) {
         return helpers;
@@ -42,7 +41,7 @@ pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> 
     let names = |(job, ranks): Ranks| ranks.map(move |rank| Name { job, rank });
     let (mut departed, mut others, mut is_probing) = (Vec::new(), Vec::new(), true);
     for name in helpers.into_iter().flat_map(names) {
-        // One live guest is reason enough to wait, so the others need not be called.
+        // One live process of another job is reason enough to wait, so the rest need no probe.
         let link = core.upper.get::<OtherJobs>().links.get(&name).copied().filter(|_| is_probing);
         if link.is_some_and(|link| has_departed(core, link)) {
             departed.push(name);
@@ -72,16 +71,16 @@ pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> 
 }
 
 fn has_departed(core: &Core, link: LinkId) -> bool {
-    core.has_left(link) || refuses_calls(core, link)
+    core.has_left(link) || refuses_connections(core, link)
 }
 
-fn refuses_calls(core: &Core, link: LinkId) -> bool {
+fn refuses_connections(core: &Core, link: LinkId) -> bool {
     let tcp = core.transports.network.inter_job();
     let Some(contact) = tcp.and_then(|tcp| tcp.unconnected_contact(link)) else { return false };
     let network = Settings::load().and_then(|settings| Network::new(&settings));
     let addresses = network.map(|network| network.candidates(contact)).unwrap_or_default();
     let refuses = |address| {
-        let call = TcpStream::connect_timeout(address, PROBE_PATIENCE);
+        let call = TcpStream::connect_timeout(address, PROBE_TIMEOUT);
         call.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     };
     !addresses.is_empty() && addresses.iter().all(refuses)

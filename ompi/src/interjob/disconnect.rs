@@ -1,4 +1,5 @@
-//! Parting from the processes of other jobs, after which either side may end without the other.
+//! Disconnecting from the processes of other jobs, after which either side may end without the
+//! other.
 
 use opal::btl::LinkId;
 use opal::buffer::Buffer;
@@ -12,29 +13,24 @@ use crate::{Result, coll, pt2pt};
 /// The tag of the leaders' messages in a disconnection. No collective's tag has the top bit.
 const DISCONNECTION: u32 = 1 << 31;
 
-/// Frees a communicator once its messages have arrived and all members have come here. Gives
-/// the links to [`part`](Self::part) on: to those of other jobs that are in no other of ours.
+/// Frees a communicator once its messages have arrived and all members have made this call. Returns
+/// the links to pass to [`close_links`]: those to processes of other jobs with which this process
+/// shares no other communicator.
 pub fn disconnect_comm(core: &mut CoreGuard, id: CommId) -> Result<Vec<LinkId>> {
     let comm = core.comm(id)?;
     let context = comm.context();
     let members: Vec<_> = comm.members().collect();
     core.wait_until(Awaited::AnyRequest, |core| !core.mtl.requests().any_pending_in(context))?;
-    meet_to_disconnect(core, id)?;
+    disconnect_barrier(core, id)?;
     core.free_comm(id)?;
-    let link = |name| {
-        core.upper
-            .get::<OtherJobs>()
-            .links
-            .get(&name)
-            .copied()
-            .filter(|_| !core.shares_comm_with(name))
-    };
+    let links = &core.upper.get::<OtherJobs>().links;
+    let link = |name| links.get(&name).copied().filter(|_| !core.shares_comm_with(name));
     Ok(members.into_iter().filter_map(link).collect())
 }
 
 /// A barrier in which another job counts as present once it has finalized. Programs often
 /// disconnect on one side only, which other libraries allow.
-fn meet_to_disconnect(core: &mut CoreGuard, id: CommId) -> Result<()> {
+fn disconnect_barrier(core: &mut CoreGuard, id: CommId) -> Result<()> {
     let comm = core.comm(id)?;
     if comm.remote_group().is_none_or(|remote| remote.name(0).job == comm.group().name(0).job) {
         return coll::barrier(core, id);
@@ -56,7 +52,7 @@ fn meet_to_disconnect(core: &mut CoreGuard, id: CommId) -> Result<()> {
     coll::barrier(core, local)
 }
 
-/// Parts from all other jobs. Their service threads answer, so they need make no call.
+/// Disconnects from all other jobs. Their service threads answer, so they need make no call.
 pub(crate) fn disconnect_all(core: &mut CoreGuard) -> Result<()> {
     let links = core.upper.get::<OtherJobs>().links.values().copied().collect();
     close_links(core, links)

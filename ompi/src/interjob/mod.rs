@@ -20,13 +20,13 @@ use crate::core::Core;
 
 #[derive(Default)]
 pub(crate) struct OtherJobs {
-    /// For the service thread, should the network be opened later.
+    /// The service thread's access to the core, in case the network is opened later.
     pub borrower: Option<Borrower<Core>>,
     /// Whether the network is open only for other jobs' sake.
     pub has_opened_network: bool,
-    /// The key with which this process admits their processes, once it does.
+    /// The key with which this process admits processes of other jobs, once it accepts any.
     pub key: Option<[u8; 16]>,
     service: Option<Service>,
-    /// The link to each of their processes whose address is known.
+    /// The link to each process of another job whose address is known.
     links: FastMap<Name, LinkId>,
 }

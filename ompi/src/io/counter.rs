@@ -11,13 +11,13 @@ use orte::proto::name::Name;
 
 use super::lend;
 use crate::core::{Core, CoreGuard};
-use crate::osc::{self, Place};
+use crate::osc::{self, Location};
 use crate::rma::{Area, Change};
 
 pub(super) enum Counter {
     /// With the number under which the others know it.
     Here(Arc<AtomicU64>, u64),
-    There(Place),
+    There(Location),
 }
 
 impl Counter {
@@ -33,7 +33,7 @@ impl Counter {
     }
 
     pub fn at(owner: Name, area: u64) -> Self {
-        Self::There(Place::of_area(owner, area))
+        Self::There(Location::of_area(owner, area))
     }
 
     /// No rank may use it any more.
@@ -65,8 +65,8 @@ impl Counter {
         let (mut by, mut old) = ([by], [0u64]);
         // SAFETY: the wait follows at once.
         let (operand, into) = unsafe { (lend(&mut by), lend(&mut old)) };
-        let ticket =
+        let op_id =
             osc::update(core, place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
-        osc::complete(core, ticket).map(|()| old[0])
+        osc::complete(core, op_id).map(|()| old[0])
     }
 }

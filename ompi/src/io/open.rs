@@ -12,7 +12,7 @@ use super::disk::{Disk, UNSAFE_CACHE, failure};
 use super::hints::Hints;
 use super::network::despite_stale_names;
 use super::{Changing, File, View, from_first};
-use crate::coll::Node;
+use crate::coll::SegmentState;
 use crate::core::{Awaited, CoreGuard};
 use crate::info::Info;
 use crate::request::CommId;
@@ -105,7 +105,7 @@ impl File {
         }
         let comm = comm::dup_locally(core, parent)?;
         // Making a segment would cost more than the rest of the open.
-        *core.comm_mut(comm)?.upper.get_mut() = Node::Unavailable;
+        *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Unavailable;
         let path = path_of(name);
         let opened = Self::open_on(core, comm, path, mode.and_then(|it| it.check(path)), info);
         opened.inspect_err(|_| _ = core.free_comm(comm))

@@ -9,24 +9,24 @@ use opal::sys::incarnation;
 use opal::sys::memfd::Mapping;
 use orte::proto::name::Name;
 
-use crate::core::CoreGuard;
+use crate::core::{Core, CoreGuard};
 use crate::request::CommId;
 use crate::rma::Area;
 use crate::{Result, coll};
 
 /// What each rank tells the others of its part: the area's number, the address, the length, the
-/// length of the file behind it or zero, the endpoint that has the keys (1 or 2) or zero, the
-/// keys, and the life in which they were made.
-type Card = [u64; 8];
+/// length of the file behind it or zero, the endpoint that has the remote key (1 or 2) or zero, the
+/// two words of the key, and the incarnation of the process in which the key was made.
+type PartInfo = [u64; 8];
 
 struct Part {
     owner: Name,
     area: u64,
     address: u64,
     len: usize,
-    /// With whether it is on the owner's second endpoint.
+    /// The memory handle, and whether it belongs to the owner's second endpoint.
     handle: Option<(MemoryHandle, bool)>,
-    /// Where it lies in this process.
+    /// The part's address in this process, if it is mapped here.
     here: Option<NonNull<u8>>,
     _mapping: Option<Mapping>,
 }
@@ -35,32 +35,33 @@ struct Part {
 pub struct Region {
     parts: Box<[Part]>,
     own_area: u64,
-    /// The number that withdraws our part from the devices.
-    exposed: Option<u32>,
-    /// The life of the process in which that number and the parts' keys hold.
-    life: u32,
+    /// The number with which our part is deregistered from the RDMA devices.
+    registration: Option<u32>,
+    /// The incarnation of the process in which the registration and the parts' remote keys are
+    /// valid.
+    incarnation: u32,
     all_mapped: bool,
 }
 
 // SAFETY: a region only hands out addresses.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: a region only hands out addresses, and never accesses the memory itself.
 unsafe impl Sync for Region {}
 
-/// A byte of a rank's part.
+/// The location of a byte in a rank's part, with all that is needed to reach it.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct Location {
     pub(super) owner: Name,
     pub(super) area: u64,
     pub(super) offset: u64,
     pub(super) address: Option<u64>,
     pub(super) handle: Option<(MemoryHandle, bool)>,
-    /// As in its region.
-    pub(super) life: u32,
+    /// The incarnation of the process in which `handle` is valid.
+    pub(super) incarnation: u32,
 }
 
-impl Place {
-    /// The byte that many further on.
+impl Location {
+    /// The location `by` bytes further on.
     pub(crate) fn moved(self, by: isize) -> Self {
         let moved = |at: u64| at.wrapping_add(by as u64);
         let handle = self
@@ -69,14 +70,14 @@ impl Place {
         Self { offset: moved(self.offset), address: self.address.map(moved), handle, ..self }
     }
 
-    /// The same byte, reached only by asking its owner.
+    /// The same location, restricted so that only requests to its owner reach it.
     pub(crate) fn by_request(self) -> Self {
         Self { address: None, handle: None, ..self }
     }
 
     /// The start of an area that belongs to no region, and that only requests reach.
     pub(crate) fn of_area(owner: Name, area: u64) -> Self {
-        Self { owner, area, offset: 0, address: None, handle: None, life: 0 }
+        Self { owner, area, offset: 0, address: None, handle: None, incarnation: 0 }
     }
 }
 
@@ -99,19 +100,13 @@ impl Region {
     }
 
     /// The byte at `offset` of a rank's part. Operations there must stay inside the part.
-    pub fn place(&self, rank: u32, offset: usize) -> Place {
+    pub fn location(&self, rank: u32, offset: usize) -> Location {
         let (part, offset) = (&self.parts[rank as usize], offset as u64);
         let address = part.address.wrapping_add(offset);
         let handle =
             part.handle.map(|(handle, second)| (MemoryHandle { address, ..handle }, second));
-        Place {
-            owner: part.owner,
-            area: part.area,
-            offset,
-            address: Some(address),
-            handle,
-            life: self.life,
-        }
+        let (owner, area, incarnation) = (part.owner, part.area, self.incarnation);
+        Location { owner, area, offset, address: Some(address), handle, incarnation }
     }
 
     /// Whether every rank has every part mapped.
@@ -123,8 +118,8 @@ impl Region {
 
 /// Opens each rank's contiguous `memory` to the others. It is collective.
 ///
-/// If the memory is a shared mapping of `file` from its start, the ranks that we share memory
-/// with map it too. Whoever cannot takes another route.
+/// If the memory is a shared mapping of `file` from its start, the ranks that we share memory with
+/// map it too. A rank that cannot map it uses RDMA or requests instead.
 pub fn open_region(
     core: &mut CoreGuard,
     comm: CommId,
@@ -136,34 +131,36 @@ pub fn open_region(
     let file_len = file.and_then(|file| file.metadata().ok()).map_or(0, |about| about.len());
     let (rma, mut paths) = core.rma_with_paths();
     let access = RdmaOps::PUT | RdmaOps::GET | RdmaOps::ATOMICS;
-    let exposed = (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
+    let registration =
+        (!memory.is_empty()).then(|| paths.rdma().register(&memory, access)).flatten();
     let own_area = rma.open_area(Area::of(memory.clone()));
-    let key = exposed.map_or([0; 2], |(_, handle)| handle.key.to_words());
+    let key = registration.map_or([0; 2], |(_, handle)| handle.key.to_words());
     let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
-    let endpoint = exposed.map_or(0, |_| 1 + u64::from(core.rdma_endpoint.is_some()));
-    let life = incarnation::count();
-    let own: Card = [own_area, address, len, file_len, endpoint, key[0], key[1], life.into()];
+    let endpoint = registration.map_or(0, |_| 1 + u64::from(core.rdma_endpoint.is_some()));
+    let incarnation = incarnation::count();
+    let own: PartInfo =
+        [own_area, address, len, file_len, endpoint, key[0], key[1], incarnation.into()];
     let mut region = Region {
         parts: Box::default(),
         own_area,
-        exposed: exposed.map(|(number, _)| number),
-        life,
+        registration: registration.map(|(number, _)| number),
+        incarnation,
         all_mapped: false,
     };
-    let cards = coll::allgather_value(core, comm, own);
+    let infos = coll::allgather_value(core, comm, own);
     let gathered = core.uninterrupted(|core| {
-        let cards = cards?;
-        let mut mappings = trade_files(core, comm, &cards, file)?;
+        let infos = infos?;
+        let mut mappings = exchange_files(core, comm, &infos, file)?;
         let group = core.comm(comm)?.group();
         let part = |rank: u32| {
-            let [area, address, len, _, endpoint, key @ .., theirs] = cards[rank as usize];
+            let [area, address, len, _, endpoint, key @ .., theirs] = infos[rank as usize];
             let (len, mapping) = (len as usize, mappings[rank as usize].take());
             let here = match &mapping {
                 _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
                 Some(mapping) => Some(mapping.range(0, len)),
                 None => (len == 0).then(NonNull::dangling),
             };
-            let handle = (endpoint != 0 && theirs == u64::from(life)).then(|| {
+            let handle = (endpoint != 0 && theirs == u64::from(incarnation)).then(|| {
                 (MemoryHandle { address, key: RemoteKey::from_words(key) }, endpoint == 2)
             });
             Part { owner: group.name(rank), area, address, len, handle, here, _mapping: mapping }
@@ -177,30 +174,30 @@ pub fn open_region(
 }
 
 /// Closes our part. No operation of any rank may still be under way there.
-pub fn close_region(core: &mut CoreGuard, region: &Region) {
+pub fn close_region(core: &mut Core, region: &Region) {
     let (rma, mut paths) = core.rma_with_paths();
     rma.close_area(region.own_area);
-    let exposed = region.exposed.filter(|_| region.life == incarnation::count());
-    exposed.into_iter().for_each(|number| paths.rdma().deregister(number));
+    let registration = region.registration.filter(|_| region.incarnation == incarnation::count());
+    registration.into_iter().for_each(|number| paths.rdma().deregister(number));
 }
 
-/// Passes our file to the ranks that we share memory with, and maps theirs. Each rank starts
-/// with the next above it, so that none is everybody's first.
-fn trade_files(
+/// Passes our file to the ranks that we share memory with, and maps theirs. Each rank starts with
+/// the next higher rank, so that they do not all send to the same rank first.
+fn exchange_files(
     core: &mut CoreGuard,
     comm: CommId,
-    cards: &[Card],
+    infos: &[PartInfo],
     file: Option<&File>,
 ) -> Result<Vec<Option<Mapping>>> {
     let (me, labels) = (core.comm(comm)?.rank(), core.next_context(comm)?);
     let label = |rank: u32| labels.derive(rank.into()).to_bits();
-    let file_len = |rank: u32| cards[rank as usize][3] as usize;
+    let file_len = |rank: u32| infos[rank as usize][3] as usize;
     let mut neighbours: Vec<(u32, LinkId)> = Vec::new();
-    for rank in (me + 1..cards.len() as u32).chain(0..me) {
+    for rank in (me + 1..infos.len() as u32).chain(0..me) {
         let name = core.comm(comm)?.group().name(rank);
         neighbours.extend(core.shared_link(name).map(|link| (rank, link)));
     }
-    let mut mappings: Vec<_> = cards.iter().map(|_| None).collect();
+    let mut mappings: Vec<_> = infos.iter().map(|_| None).collect();
     for (&(_, to), &(from, _)) in neighbours.iter().zip(neighbours.iter().rev()) {
         if file_len(me) != 0
             && let Err(error) = core.send_file(to, label(me), file)
@@ -210,11 +207,8 @@ fn trade_files(
         if file_len(from) != 0 {
             let mapping =
                 core.receive_file(label(from)).and_then(|file| Mapping::new(&file, file_len(from)));
-            mappings[from as usize] = mapping
-                .inspect_err(|error| {
-                    tracing::info!("cannot map the memory of rank {from}: {error}")
-                })
-                .ok();
+            let log = |error: &_| tracing::info!("cannot map the memory of rank {from}: {error}");
+            mappings[from as usize] = mapping.inspect_err(log).ok();
         }
     }
     Ok(mappings)

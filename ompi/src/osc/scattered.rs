@@ -5,11 +5,11 @@ use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use smallvec::SmallVec;
 
-use super::{Place, calls};
+use super::{Location, calls};
 use crate::core::CoreGuard;
 use crate::rma::batch::{self, Batch, MOST_DATA};
 use crate::rma::origin::Action;
-use crate::rma::{Change, Ticket};
+use crate::rma::{Change, OpId};
 
 /// Blocks this long on average are worth an operation each, which a device or the kernel can do.
 const LONG_BLOCK: usize = 16 << 10;
@@ -19,44 +19,44 @@ const BATCHES_AHEAD: usize = 16;
 
 /// What is done to the target's memory. All buffers that are used have one length.
 pub enum Operation {
-    /// It gets these bytes.
+    /// These bytes are stored at the target.
     Put(Buffer),
-    /// Its bytes are fetched.
+    /// The target's bytes are fetched into this buffer.
     Get(Buffer),
-    /// Its elements change atomically.
+    /// The target's elements change atomically.
     Update {
-        /// How.
+        /// How each element changes.
         change: Change,
         /// The operands, packed.
         operand: Buffer,
-        /// Where what they held belongs.
+        /// The buffer for the elements' previous values.
         old: Option<Buffer>,
     },
 }
 
 /// The parts of an operation that were not complete at once.
-pub type Tickets = SmallVec<[Ticket; 2]>;
+pub type OpIds = SmallVec<[OpId; 2]>;
 
 /// Starts an operation on the first `len` packed bytes, at least one, of an array at `base`.
 pub(crate) fn operate_on_array(
     core: &mut CoreGuard,
-    (base, datatype, len): (Place, &Datatype, usize),
+    (base, datatype, len): (Location, &Datatype, usize),
     operation: Operation,
-) -> Tickets {
+) -> OpIds {
     let seamless = datatype.blocks() == 1 && datatype.extent() == datatype.size() as isize;
     let elements = if seamless { 1 } else { len.div_ceil(datatype.size()) };
     let (blocks, first) = (datatype.blocks() * elements, base.moved(datatype.true_lb()));
-    let mut tickets = Tickets::new();
+    let mut op_ids = OpIds::new();
     match operation {
-        Operation::Put(from) if blocks == 1 => tickets.push(calls::put(core, first, from)),
-        Operation::Get(into) if blocks == 1 => tickets.push(calls::get(core, first, into)),
+        Operation::Put(from) if blocks == 1 => op_ids.push(calls::put(core, first, from)),
+        Operation::Get(into) if blocks == 1 => op_ids.push(calls::get(core, first, into)),
         Operation::Put(ref ours) | Operation::Get(ref ours) if len / blocks >= LONG_BLOCK => {
             let mut done = 0;
             datatype.for_each_block(0, len, |start, len| {
-                let (place, piece) = (base.moved(start), ours.window(done, len));
-                tickets.push(match operation {
-                    Operation::Put(_) => calls::put(core, place, piece),
-                    _ => calls::get(core, place, piece),
+                let (location, piece) = (base.moved(start), ours.window(done, len));
+                op_ids.push(match operation {
+                    Operation::Put(_) => calls::put(core, location, piece),
+                    _ => calls::get(core, location, piece),
                 });
                 done += len;
             });
@@ -65,20 +65,20 @@ pub(crate) fn operate_on_array(
         Operation::Update { change, operand, old }
             if blocks == 1 && (len <= WHOLE_PAYLOAD || core.shared_link(base.owner).is_some()) =>
         {
-            // A device would not take the target's guard.
-            tickets.push(calls::update(core, first.by_request(), change, operand, old));
+            // An RDMA device would not take the target's update lock, so this goes as a request.
+            op_ids.push(calls::update(core, first.by_request(), change, operand, old));
         }
-        _ => tickets = send_batches(core, (base, datatype, len), operation),
+        _ => op_ids = send_batches(core, (base, datatype, len), operation),
     }
-    tickets.retain(|ticket| !calls::is_complete(core, *ticket));
-    tickets
+    op_ids.retain(|op_id| !calls::is_complete(core, *op_id));
+    op_ids
 }
 
 fn send_batches(
     core: &mut CoreGuard,
-    (base, datatype, total): (Place, &Datatype, usize),
+    (base, datatype, total): (Location, &Datatype, usize),
     operation: Operation,
-) -> Tickets {
+) -> OpIds {
     let (change, operand, old) = match operation {
         Operation::Put(from) => (Change::Replace(Primitive::Byte), from, None),
         Operation::Get(into) => (Change::Read(Primitive::Byte), Buffer::EMPTY, Some(into)),

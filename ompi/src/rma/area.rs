@@ -7,25 +7,25 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use opal::buffer::Buffer;
 
-/// A process that finds the guard taken spins this often before it yields.
+/// A process that finds the update lock taken spins this often before it yields.
 const SPINS: u32 = 128;
 
 /// A spin lock that every process holds while it updates an area, so that elements of any size
 /// change atomically, and many at a time. Nobody waits for anything while holding it.
 #[derive(Clone, Copy)]
-pub(crate) struct Guard(NonNull<AtomicU32>);
+pub(crate) struct UpdateLock(NonNull<AtomicU32>);
 
 // SAFETY: it refers to an atomic.
-unsafe impl Send for Guard {}
+unsafe impl Send for UpdateLock {}
 
-impl Guard {
+impl UpdateLock {
     /// # Safety
-    /// `word` must be aligned, start as zero, serve only as a guard, and outlive its use.
+    /// `word` must be aligned, start as zero, serve only as an update lock, and outlive its use.
     pub unsafe fn new(word: NonNull<u8>) -> Self {
         Self(word.cast())
     }
 
-    /// Runs `work` while holding the guard, unless somebody else holds it.
+    /// Runs `work` while holding the update lock, unless somebody else holds it.
     #[inline(always)]
     pub fn try_with<R>(self, work: impl FnOnce() -> R) -> Option<R> {
         (self.word().swap(1, Acquire) == 0).then(
@@ -64,7 +64,7 @@ pub(crate) struct Area {
     /// Contiguous memory, by the offset at which requests find it. Pieces do not overlap.
     pieces: BTreeMap<u64, Buffer>,
     /// The lock for updates. If there is none, updates use the processor's atomic operations.
-    pub guard: Option<Guard>,
+    pub update_lock: Option<UpdateLock>,
     /// If set, a request outside the pieces is refused under this label, and does not end the job.
     pub label: Option<u64>,
 }

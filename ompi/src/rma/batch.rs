@@ -119,7 +119,7 @@ impl Blocks {
             return bytes;
         }
         let old = if fetch { packed.to_vec() } else { Vec::new() };
-        change.apply_guarded(&packed, operand);
+        change.apply_locked(&packed, operand);
         self.scatter(&packed);
         old
     }

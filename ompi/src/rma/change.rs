@@ -92,9 +92,9 @@ impl Change {
         }
     }
 
-    /// Changes the elements of `memory` all at once, for a caller that holds its guard. The operand
-    /// must have the length that [`Change::operand_len`] gives.
-    pub(crate) fn apply_guarded(self, memory: &Buffer, operand: &Buffer) {
+    /// Changes the elements of `memory` all at once, for a caller that holds its update lock. The
+    /// operand must have the length that [`Change::operand_len`] gives.
+    pub(crate) fn apply_locked(self, memory: &Buffer, operand: &Buffer) {
         match self {
             Self::Read(_) => {}
             Self::Replace(_) => copy(operand, memory),

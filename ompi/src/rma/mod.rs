@@ -16,10 +16,10 @@ mod tests;
 use opal::btl::{Btl, Header, LinkId, Rdma};
 use opal::class::FastMap;
 
-pub(crate) use area::{Area, Guard};
+pub(crate) use area::{Area, UpdateLock};
 pub use change::Change;
 pub(crate) use change::copy;
-pub use origin::Ticket;
+pub use origin::OpId;
 
 use crate::Error;
 use crate::mtl::Fault;
@@ -63,9 +63,9 @@ pub(crate) struct Rma {
     unflushed: Vec<LinkId>,
     /// The links on which an operation of ours may not be complete at its target.
     active: Vec<LinkId>,
-    /// The tickets that are not complete.
-    open: FastMap<Ticket, ()>,
-    tickets: u64,
+    /// The operations that are not complete.
+    open: FastMap<OpId, ()>,
+    last_id: u64,
     in_flight: InFlight,
     /// Our memory that peers may ask for, by the number under which they know it.
     areas: FastMap<u64, Area>,

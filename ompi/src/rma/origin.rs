@@ -25,10 +25,10 @@ const SHORTEST_PUSH: usize = 4096;
 
 /// Names an operation until it is complete. Nobody has to wait for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket(u64);
+pub struct OpId(u64);
 
-impl Ticket {
-    /// The ticket of an operation that was complete at once.
+impl OpId {
+    /// The ID of an operation that was complete at once.
     pub const DONE: Self = Self(0);
 }
 
@@ -99,7 +99,7 @@ struct PendingAnswer {
     into: Buffer,
     arrived: usize,
     /// What the answer completes, and how many stores it confirms.
-    ticket: Ticket,
+    op_id: OpId,
     confirms: u64,
 }
 
@@ -114,7 +114,7 @@ pub(crate) enum Step {
 
 #[derive(Default)]
 pub(crate) struct Origin {
-    queue: VecDeque<(Action, Ticket)>,
+    queue: VecDeque<(Action, OpId)>,
     /// How many bytes of the first queued operation have been sent.
     sent: usize,
     pending: VecDeque<PendingAnswer>,
@@ -130,8 +130,8 @@ pub(crate) struct Origin {
 
 impl Origin {
     /// Queues a transfer again, ahead of the fences that wait for it.
-    pub fn repeat(&mut self, token: u32, ticket: Ticket) {
-        self.queue.insert(usize::from(self.sent != 0), (Action::Repeat(token), ticket));
+    pub fn repeat(&mut self, token: u32, op_id: OpId) {
+        self.queue.insert(usize::from(self.sent != 0), (Action::Repeat(token), op_id));
     }
 
     fn is_remotely_complete(&self) -> bool {
@@ -155,10 +155,10 @@ impl Origin {
         &mut self,
         send: impl FnOnce() -> Option<usize>,
         into: Buffer,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Option<()> {
         (self.pending.len() < MOST_PENDING).then(send)??;
-        self.pending.push_back(PendingAnswer { into, arrived: 0, ticket, confirms: self.stores });
+        self.pending.push_back(PendingAnswer { into, arrived: 0, op_id, confirms: self.stores });
         Some(())
     }
 
@@ -167,7 +167,7 @@ impl Origin {
     fn confirm(&mut self, paths: &mut Paths<'_>, link: LinkId, stores: u64) -> Option<()> {
         if self.pending.back().map_or(self.confirmed, |last| last.confirms) < stores {
             let send = || paths.main.send(link, &Packet::Flush.encode(), &Buffer::EMPTY, 0);
-            self.ask(send, Buffer::EMPTY, Ticket::DONE);
+            self.ask(send, Buffer::EMPTY, OpId::DONE);
         }
         (self.confirmed >= stores).then_some(())
     }
@@ -190,18 +190,18 @@ impl Origin {
         (paths, link): (&mut Paths<'_>, LinkId),
         from: &RemoteAddress,
         into: &Buffer,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Option<Step> {
         let header = Packet::Get(from.span(0, into.len())).encode();
         let send = || paths.main.send(link, &header, &Buffer::EMPTY, 0);
-        self.ask(send, into.clone(), ticket).map(|()| Step::Issued)
+        self.ask(send, into.clone(), op_id).map(|()| Step::Issued)
     }
 
     fn batch(
         &mut self,
         (paths, link): (&mut Paths<'_>, LinkId),
         Batch { area, change, records, payload, old }: &Batch,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Option<Step> {
         let span = Span { area: *area, offset: *records as u64, len: payload.len() };
         let header = Packet::Batch { span, change: *change, fetch: old.is_some() }.encode();
@@ -214,7 +214,7 @@ impl Origin {
         }
         self.stores += 1;
         let Some(into) = old.clone() else { return Some(Step::Complete) };
-        self.pending.push_back(PendingAnswer { into, arrived: 0, ticket, confirms: self.stores });
+        self.pending.push_back(PendingAnswer { into, arrived: 0, op_id, confirms: self.stores });
         Some(Step::Issued)
     }
 
@@ -224,7 +224,7 @@ impl Origin {
         (paths, link): (&mut Paths<'_>, LinkId),
         at: &RemoteAddress,
         Update { change, len: total, operand, old }: &Update,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Option<Step> {
         let (from, width) = (self.sent, change.primitive().size());
         let len = (total - from).min(WHOLE_PAYLOAD - WHOLE_PAYLOAD % width);
@@ -239,7 +239,7 @@ impl Origin {
         let is_last = from + len == *total;
         match old {
             Some(old) => {
-                self.ask(send, old.window(from, len), if is_last { ticket } else { Ticket::DONE })?;
+                self.ask(send, old.window(from, len), if is_last { op_id } else { OpId::DONE })?;
                 self.pending.back_mut()?.confirms += 1;
             }
             None => _ = send()?,
@@ -255,28 +255,28 @@ impl Origin {
 
 impl Rma {
     /// Queues an operation. One whose buffers are not needed again is complete at once.
-    pub(crate) fn submit(&mut self, link: LinkId, action: Action) -> Ticket {
+    pub(crate) fn submit(&mut self, link: LinkId, action: Action) -> OpId {
         if self.peer(link).lost.is_some() {
             self.note_failure(link);
-            return Ticket::DONE;
+            return OpId::DONE;
         }
-        let ticket = match action {
+        let op_id = match action {
             Action::Fence
             | Action::Batch(Batch { old: None, .. })
             | Action::Update(_, Update { operand: Operand::Copied(..), old: None, .. }) => {
-                Ticket::DONE
+                OpId::DONE
             }
             _ => {
-                self.tickets += 1;
-                self.open.insert(Ticket(self.tickets), ());
-                Ticket(self.tickets)
+                self.last_id += 1;
+                self.open.insert(OpId(self.last_id), ());
+                OpId(self.last_id)
             }
         };
         if !std::mem::replace(&mut self.peer(link).active, true) {
             self.active.push(link);
         }
-        self.schedule_flush(link).origin.queue.push_back((action, ticket));
-        ticket
+        self.schedule_flush(link).origin.queue.push_back((action, op_id));
+        op_id
     }
 
     /// Ends every operation on `link`, and every later one, so that no wait for them lasts. A wait
@@ -294,10 +294,8 @@ impl Rma {
             self.note_failure(link);
         }
         let (queued, pending) = (origin.queue.iter(), origin.pending.iter());
-        let tickets = queued.map(|entry| entry.1).chain(pending.map(|pending| pending.ticket));
-        tickets
-            .chain(self.in_flight.abandon(link))
-            .for_each(|ticket| _ = self.open.remove(&ticket));
+        let op_ids = queued.map(|entry| entry.1).chain(pending.map(|pending| pending.op_id));
+        op_ids.chain(self.in_flight.abandon(link)).for_each(|op_id| _ = self.open.remove(&op_id));
     }
 
     #[cold]
@@ -314,8 +312,8 @@ impl Rma {
         &self.failures
     }
 
-    pub fn is_complete(&self, ticket: Ticket) -> bool {
-        !self.open.contains_key(&ticket)
+    pub fn is_complete(&self, op_id: OpId) -> bool {
+        !self.open.contains_key(&op_id)
     }
 
     /// How many operations wait for their turn on a link.
@@ -358,15 +356,15 @@ impl Rma {
         link: LinkId,
         moved: &mut bool,
     ) -> Option<()> {
-        while let Some((action, ticket)) = self.peer(link).origin.queue.pop_front() {
-            let step = self.step(paths, link, &action, ticket);
+        while let Some((action, op_id)) = self.peer(link).origin.queue.pop_front() {
+            let step = self.step(paths, link, &action, op_id);
             let origin = &mut self.peer(link).origin;
             match step {
-                None | Some(Step::Partly) => origin.queue.push_front((action, ticket)),
+                None | Some(Step::Partly) => origin.queue.push_front((action, op_id)),
                 Some(Step::Issued | Step::Complete) => origin.sent = 0,
             }
             if let Step::Complete = step? {
-                self.open.remove(&ticket);
+                self.open.remove(&op_id);
             }
             *moved = true;
         }
@@ -378,7 +376,7 @@ impl Rma {
         paths: &mut Paths<'_>,
         link: LinkId,
         action: &Action,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Option<Step> {
         let Self { peers, in_flight, .. } = self;
         let origin = &mut peers[link.0 as usize].origin;
@@ -396,7 +394,7 @@ impl Rma {
                 if let Some(handle) = to.handle.filter(|_| fresh && in_flight.may_put(from)) {
                     origin.confirm(paths, link, origin.fenced)?;
                     if let Some(step) =
-                        in_flight.put((paths.rdma(), link, origin), handle, (to, from), ticket)?
+                        in_flight.put((paths.rdma(), link, origin), handle, (to, from), op_id)?
                     {
                         return Some(step);
                     }
@@ -412,19 +410,17 @@ impl Rma {
                     }
                     let route = (paths.rdma(), link, &mut *origin);
                     if let Some(handle) = from.handle
-                        && let Some(step) = in_flight.get(route, handle, (from, into), ticket)?
+                        && let Some(step) = in_flight.get(route, handle, (from, into), op_id)?
                     {
                         return Some(step);
                     }
                 }
-                origin.get((paths, link), from, into, ticket)
+                origin.get((paths, link), from, into, op_id)
             }
             Action::Repeat(token) => {
                 let step = match in_flight.fallback(*token) {
                     (Direction::Put, to, from) => origin.put(paths, link, to, from)?,
-                    (Direction::Get, from, into) => {
-                        origin.get((paths, link), from, into, ticket)?
-                    }
+                    (Direction::Get, from, into) => origin.get((paths, link), from, into, op_id)?,
                 };
                 if !matches!(step, Step::Partly) {
                     in_flight.forget(origin, *token);
@@ -435,14 +431,14 @@ impl Rma {
                 // The updates of one origin keep their order, whichever route each takes.
                 if let Some(handle) = at.handle.filter(|_| fresh && origin.is_confirmed())
                     && let Some(step) =
-                        in_flight.atomic((paths.rdma(), link, origin), handle, update, ticket)?
+                        in_flight.atomic((paths.rdma(), link, origin), handle, update, op_id)?
                 {
                     return Some(step);
                 }
                 (origin.atomics_pending == 0)
-                    .then(|| origin.update((paths, link), at, update, ticket))?
+                    .then(|| origin.update((paths, link), at, update, op_id))?
             }
-            Action::Batch(batch) => origin.batch((paths, link), batch, ticket),
+            Action::Batch(batch) => origin.batch((paths, link), batch, op_id),
             Action::FlushLocal => origin.awaits_nothing().then_some(Step::Complete),
             Action::Fence => (origin.rdma_pending == 0).then(|| {
                 origin.fenced = origin.stores;
@@ -480,7 +476,7 @@ impl Rma {
         pending.arrived += bytes.len();
         if let Some(done) = origin.pending.pop_front_if(|it| it.arrived == it.into.len()) {
             origin.confirmed = done.confirms;
-            self.open.remove(&done.ticket);
+            self.open.remove(&done.op_id);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use opal::datatype::Primitive;
 use opal::op::Op;
 
 use super::origin::{Operand, Origin, RemoteAddress, Step, Update};
-use super::{Change, Rma, Ticket};
+use super::{Change, OpId, Rma};
 use crate::scratch::Aligned;
 
 /// The bit that tells this protocol's transfer tokens from those of the mtl.
@@ -27,7 +27,7 @@ type Attempt = Option<Option<Step>>;
 
 struct RdmaOperation {
     link: LinkId,
-    ticket: Ticket,
+    op_id: OpId,
     /// Where the slot's bytes, or the word fetched, belong.
     result: Option<Buffer>,
     /// What to do as frames if the transfer is aborted. An atomic operation is never repeated.
@@ -61,7 +61,7 @@ impl InFlight {
 
     fn add(&mut self, origin: &mut Origin, operation: RdmaOperation) -> Step {
         origin.rdma_pending += 1;
-        let step = if operation.ticket == Ticket::DONE { Step::Complete } else { Step::Issued };
+        let step = if operation.op_id == OpId::DONE { Step::Complete } else { Step::Issued };
         self.all.insert(operation);
         step
     }
@@ -77,12 +77,12 @@ impl InFlight {
         origin.rdma_pending -= 1;
     }
 
-    /// Forgets the operations on a lost link, and returns their tickets.
-    pub fn abandon(&mut self, link: LinkId) -> Vec<Ticket> {
+    /// Forgets the operations on a lost link, and returns their IDs.
+    pub fn abandon(&mut self, link: LinkId) -> Vec<OpId> {
         let of_link = self.all.iter().filter(|(_, operation)| operation.link == link);
-        let tickets = of_link.map(|(_, operation)| operation.ticket).collect();
+        let op_ids = of_link.map(|(_, operation)| operation.op_id).collect();
         self.all.retain(|_, operation| operation.link != link);
-        tickets
+        op_ids
     }
 
     pub fn put(
@@ -90,18 +90,18 @@ impl InFlight {
         (rdma, link, origin): Route<'_>,
         (via, to): (LinkId, MemoryHandle),
         (place, from): (&RemoteAddress, &Buffer),
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Attempt {
         if !rdma.rdma_ops(via).contains(RdmaOps::PUT) || !is_usable_by_device(from) {
             return Some(None);
         }
         let (token, slot) = self.next(from.len())?;
-        let ticket =
-            slot.as_ref().inspect(|slot| slot.copy_from(from)).map_or(ticket, |_| Ticket::DONE);
+        let op_id =
+            slot.as_ref().inspect(|slot| slot.copy_from(from)).map_or(op_id, |_| OpId::DONE);
         let from = slot.unwrap_or_else(|| from.clone());
         let started = rdma.transfer(via, Direction::Put, &from, to, token);
         let fallback = Some((Direction::Put, *place, from));
-        let put = RdmaOperation { link, ticket, result: None, fallback };
+        let put = RdmaOperation { link, op_id, result: None, fallback };
         Some(started.then(|| self.add(origin, put)))
     }
 
@@ -110,7 +110,7 @@ impl InFlight {
         (rdma, link, origin): Route<'_>,
         (via, from): (LinkId, MemoryHandle),
         (place, into): (&RemoteAddress, &Buffer),
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Attempt {
         if !rdma.rdma_ops(via).contains(RdmaOps::GET) || !is_usable_by_device(into) {
             return Some(None);
@@ -120,7 +120,7 @@ impl InFlight {
             rdma.transfer(via, Direction::Get, slot.as_ref().unwrap_or(into), from, token);
         let result = slot.map(|_| into.clone());
         let fallback = Some((Direction::Get, *place, into.clone()));
-        Some(started.then(|| self.add(origin, RdmaOperation { link, ticket, result, fallback })))
+        Some(started.then(|| self.add(origin, RdmaOperation { link, op_id, result, fallback })))
     }
 
     pub fn atomic(
@@ -128,7 +128,7 @@ impl InFlight {
         (rdma, link, origin): Route<'_>,
         (via, word): (LinkId, MemoryHandle),
         update: &Update,
-        ticket: Ticket,
+        op_id: OpId,
     ) -> Attempt {
         let able = rdma.rdma_ops(via).contains(RdmaOps::ATOMICS | RdmaOps::COHERENT);
         let Some(atomic) = on_device(update).filter(|_| able && word.address.is_multiple_of(8))
@@ -139,7 +139,7 @@ impl InFlight {
         rdma.atomic(via, atomic, word, token).then(|| {
             origin.atomics_pending += 1;
             let operation =
-                RdmaOperation { link, ticket, result: update.old.clone(), fallback: None };
+                RdmaOperation { link, op_id, result: update.old.clone(), fallback: None };
             Some(self.add(origin, operation))
         })
     }
@@ -176,7 +176,7 @@ impl Rma {
     fn complete_rdma(&mut self, token: u32) -> RdmaOperation {
         let operation = self.in_flight.all.remove(index_of(token));
         self.peer(operation.link).origin.rdma_pending -= 1;
-        self.open.remove(&operation.ticket);
+        self.open.remove(&operation.op_id);
         operation
     }
 
@@ -190,8 +190,8 @@ impl Rma {
     /// The transfer with this token was aborted. It keeps its bounce buffer, and counts as under
     /// way, until it has been sent as frames.
     pub fn on_transfer_aborted(&mut self, token: u32) {
-        let RdmaOperation { link, ticket, .. } = self.in_flight.all[index_of(token)];
-        self.schedule_flush(link).origin.repeat(token, ticket);
+        let RdmaOperation { link, op_id, .. } = self.in_flight.all[index_of(token)];
+        self.schedule_flush(link).origin.repeat(token, op_id);
     }
 
     /// The atomic operation with this token is over, and this is what the word held.

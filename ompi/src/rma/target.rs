@@ -146,14 +146,14 @@ impl Rma {
             return Err(BAD_OPERAND);
         }
         let mut old = SmallVec::new();
-        match self.area(span.area)?.guard {
-            Some(guard) => {
+        match self.area(span.area)?.update_lock {
+            Some(update_lock) => {
                 old.resize(if fetch { span.len } else { 0 }, 0);
-                guard.with(|| {
+                update_lock.with(|| {
                     memory.read(0, &mut old);
                     // SAFETY: the change only reads its operand, and keeps nothing.
                     unsafe {
-                        Buffer::reading(operand, |operand| change.apply_guarded(&memory, operand))
+                        Buffer::reading(operand, |operand| change.apply_locked(&memory, operand))
                     };
                 });
             }
@@ -199,7 +199,7 @@ impl Rma {
         let apply =
             // SAFETY: the change only reads its operand, and keeps nothing.
             || unsafe { Buffer::reading(operand, |operand| blocks.apply(change, operand, len, fetch)) };
-        let old = open.guard.map_or_else(apply, |guard| guard.with(apply));
+        let old = open.update_lock.map_or_else(apply, |update_lock| update_lock.with(apply));
         if fetch {
             self.reply(link, Answer::Bytes(old.into()));
         }

@@ -135,7 +135,7 @@ impl Job {
         RemoteAddress { area: self.area, offset: offset as u64, address: None, handle }
     }
 
-    fn submit(&mut self, origin: usize, action: Action) -> Ticket {
+    fn submit(&mut self, origin: usize, action: Action) -> OpId {
         self.processes[origin].0.submit(LinkId(0), action)
     }
 
@@ -170,10 +170,10 @@ impl Job {
         }
     }
 
-    fn complete(&mut self, origin: usize, ticket: Ticket) {
+    fn complete(&mut self, origin: usize, op_id: OpId) {
         let done = (0..1_000_000).any(|_| {
             self.step();
-            self.processes[origin].0.is_complete(ticket)
+            self.processes[origin].0.is_complete(op_id)
         });
         assert!(done, "an operation is stuck");
     }
@@ -201,8 +201,8 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
                     job.submit(origin, Action::Put(place, data));
                 }
                 1 => {
-                    let ticket = job.submit(origin, Action::Get(place, data.clone()));
-                    job.complete(origin, ticket);
+                    let op_id = job.submit(origin, Action::Get(place, data.clone()));
+                    job.complete(origin, op_id);
                     assert_eq!(data.to_vec(), block, "seed {seed}");
                 }
                 2 => {
@@ -225,8 +225,8 @@ fn fenced_operations_apply_in_order_and_atomics_exactly_once() {
             (0..job.random.u8(..20)).for_each(|_| job.step());
         }
         for (origin, block) in blocks.iter().enumerate() {
-            let ticket = job.submit(origin, Action::Flush);
-            job.complete(origin, ticket);
+            let op_id = job.submit(origin, Action::Flush);
+            job.complete(origin, op_id);
             assert_eq!(job.memory.window(8 + origin * BLOCK, BLOCK).to_vec(), block);
             assert!(job.processes[origin].0.active_links().is_empty());
         }
@@ -243,7 +243,7 @@ fn a_link_that_is_lost_at_any_step_ends_its_operations_and_no_others() {
     let mut failures = 0;
     for (seed, lost_at) in (0..16).flat_map(|seed| (0..200).map(move |step| (seed, step))) {
         let mut job = Job::new(seed);
-        let tickets = [0, 1].map(|origin| {
+        let op_ids = [0, 1].map(|origin| {
             let (place, data) = (job.place(8 + origin * BLOCK), job.buffer(&[1; BLOCK]));
             let (operand, old) = (Operand::new(data.window(0, 8)), Some(job.buffer(&[0; 8])));
             let update = Action::Update(job.place(0), Update { change: ADD, len: 8, operand, old });
@@ -259,14 +259,14 @@ fn a_link_that_is_lost_at_any_step_ends_its_operations_and_no_others() {
             osc.on_link_lost(LinkId(0), &error);
         }
         let osc = &mut job.processes[0].0;
-        assert!(tickets[0].iter().all(|&ticket| osc.is_complete(ticket)), "seed {seed}");
+        assert!(op_ids[0].iter().all(|&op_id| osc.is_complete(op_id)), "seed {seed}");
         assert!(osc.active_links().is_empty() && osc.in_flight.abandon(LinkId(0)).is_empty());
         assert_eq!(osc.failures().is_empty(), was_applied, "seed {seed}");
         failures += usize::from(!was_applied);
 
-        assert_eq!(job.submit(0, Action::Flush), Ticket::DONE);
+        assert_eq!(job.submit(0, Action::Flush), OpId::DONE);
         assert_eq!(job.processes[0].0.failures(), [(LinkId(0), error.clone())]);
-        job.complete(1, tickets[1][4]);
+        job.complete(1, op_ids[1][4]);
         assert_eq!(job.memory.window(8 + BLOCK, BLOCK).to_vec(), [1; BLOCK]);
         assert!(
             job.processes[1].0.failures().is_empty() && job.processes[2].0.failures().is_empty()

@@ -6,15 +6,15 @@ use opal::buffer::Buffer;
 use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 
-use super::{Change, Flavor, Operation, Target, Tickets, WindowId, active, passive};
+use super::{Change, Flavor, OpIds, Operation, Target, WindowId, active, passive};
 use crate::core::{CoreGuard, Task};
 use crate::osc::{self, POLLS_BEFORE_WAKING};
 use crate::request::{Peer, RequestId, Status};
-use crate::rma::Guard;
+use crate::rma::UpdateLock;
 use crate::{Error, ErrorClass, Result};
 
-/// The most bytes that are updated in one hold of a guard.
-const TURN: usize = 32 << 10;
+/// The most bytes that are updated before the update lock is released and taken again.
+const BYTES_PER_LOCK: usize = 32 << 10;
 
 /// The longest element that can be compared and swapped.
 pub const WIDEST_SWAP: usize = 16;
@@ -22,13 +22,13 @@ pub const WIDEST_SWAP: usize = 16;
 /// Some elements of a rank's part.
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
-    /// Whose part.
+    /// The rank that owns the part.
     pub rank: Peer,
-    /// Where they start, in the rank's units; in a dynamic window, their address.
+    /// Where the elements start, in the rank's units. In a dynamic window, it is their address.
     pub displacement: isize,
-    /// How many they are.
+    /// The number of elements.
     pub count: usize,
-    /// Their layout.
+    /// The layout of each element.
     pub datatype: &'a Datatype,
 }
 
@@ -41,10 +41,10 @@ impl Section<'_> {
             return Err(Error::new(ErrorClass::Disp, why));
         }
         let offset = displacement as i128 * target.unit as i128;
-        let reach = datatype.extent() as i128 * (count - 1) as i128;
+        let span = datatype.extent() as i128 * (count - 1) as i128;
         let first = offset + datatype.true_lb() as i128;
         let (low, high) =
-            (first + reach.min(0), first + reach.max(0) + datatype.true_extent() as i128);
+            (first + span.min(0), first + span.max(0) + datatype.true_extent() as i128);
         if low < 0 || high > target.len as i128 {
             let len = target.len;
             let why = format_args!("bytes {low} to {high} are outside the target's {len} bytes");
@@ -117,54 +117,55 @@ fn fit(operation: &mut Operation, theirs: usize) -> Result<usize> {
     }
 }
 
-fn operate_directly(memory: &Buffer, guard: Guard, operation: &Operation) {
+fn operate_directly(memory: &Buffer, update_lock: UpdateLock, operation: &Operation) {
     let (change, operand, old) = match operation {
         Operation::Put(from) => return crate::rma::copy(from, memory),
         Operation::Get(into) => return crate::rma::copy(memory, into),
         Operation::Update { change, operand, old } => (*change, operand, old),
     };
-    let (total, step) = (memory.len(), TURN - TURN % change.primitive().size());
+    let (total, step) = (memory.len(), BYTES_PER_LOCK - BYTES_PER_LOCK % change.primitive().size());
     for at in (0..total).step_by(step) {
         let piece = |of: &Buffer| match of.len() == total {
             true => of.window(at, step.min(total - at)),
             false => of.clone(),
         };
         let (memory, operand, old) = (piece(memory), piece(operand), old.as_ref().map(piece));
-        guard.with(|| {
+        update_lock.with(|| {
             old.iter().for_each(|old| crate::rma::copy(&memory, old));
-            change.apply_guarded(&memory, &operand);
+            change.apply_locked(&memory, &operand);
         });
     }
 }
 
 /// The request of an operation.
 struct Pending {
-    tickets: Tickets,
+    op_ids: OpIds,
     polls: u32,
 }
 
 impl Task for Pending {
     fn advance(&mut self, core: &mut CoreGuard<'_>) -> Option<Result<Status>> {
-        while self.tickets.last().is_some_and(|&ticket| osc::is_complete(core, ticket)) {
-            self.tickets.pop();
+        while self.op_ids.last().is_some_and(|&op_id| osc::is_complete(core, op_id)) {
+            self.op_ids.pop();
         }
         self.polls = self.polls.saturating_add(1);
         if self.polls == POLLS_BEFORE_WAKING {
             core.wake_targets();
         }
-        self.tickets.is_empty().then(|| osc::check_targets(core).map(|()| Status::EMPTY))
+        self.op_ids.is_empty().then(|| osc::check_targets(core).map(|()| Status::EMPTY))
     }
 }
 
-/// Starts an operation. Its buffers are free once its tickets are complete, or after a flush.
+/// Starts an operation. Its buffers are free once the returned operations are complete, or after a
+/// flush.
 pub fn access(
     core: &mut CoreGuard,
     id: WindowId,
     section: Section<'_>,
     mut operation: Operation,
-) -> Result<Tickets> {
+) -> Result<OpIds> {
     let window = super::window(core, id)?;
-    let Some(rank) = window.rank_of(section.rank)? else { return Ok(Tickets::new()) };
+    let Some(rank) = window.rank_of(section.rank)? else { return Ok(OpIds::new()) };
     if !(window.all_open || window.targets[rank as usize].open) {
         active::await_post(core, id, rank)?;
     }
@@ -173,30 +174,30 @@ pub fn access(
     let why = "the target's count describes more memory than there can be";
     let len = fit(&mut operation, theirs.ok_or_else(|| Error::new(ErrorClass::Count, why))?)?;
     if len == 0 {
-        return Ok(Tickets::new());
+        return Ok(OpIds::new());
     }
     let window = super::window_mut(core, id)?;
-    let (target, start) = (&window.targets[rank as usize], || window.data.place(rank, 0));
+    let (target, start) = (&window.targets[rank as usize], || window.data.location(rank, 0));
     let base = if window.flavor == Flavor::Dynamic {
         start().by_request().moved(section.displacement)
     } else if let Some(mapped) = target.mapped {
         let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
         // SAFETY: the elements lie in the part, which its owner has opened to us.
         let memory = unsafe { Buffer::typed(base, count, datatype) };
-        operate_directly(&memory.window(0, len), mapped.guard, &operation);
+        operate_directly(&memory.window(0, len), mapped.update_lock, &operation);
         window.stored |= !matches!(operation, Operation::Get(_));
         window.used = true;
-        return Ok(Tickets::new());
+        return Ok(OpIds::new());
     } else {
         start().moved(section.offset_in(target)?)
     };
     window.used = true;
-    let tickets = osc::operate_on_array(core, (base, datatype, len), operation);
-    // An operation on a lost link is dropped at once, and so has no ticket.
-    if tickets.is_empty() {
+    let op_ids = osc::operate_on_array(core, (base, datatype, len), operation);
+    // An operation on a lost link is dropped at once, and so has no ID.
+    if op_ids.is_empty() {
         osc::check_targets(core)?;
     }
-    Ok(tickets)
+    Ok(op_ids)
 }
 
 /// Does an operation on this rank's part, in any epoch or none. Its buffers must be as long as
@@ -214,19 +215,19 @@ pub(crate) fn access_own(
         let base = mapped.start.as_ptr().wrapping_offset(section.offset_in(target)?);
         // SAFETY: the elements lie in the part.
         let memory = unsafe { Buffer::typed(base, section.count, section.datatype) };
-        operate_directly(&memory, mapped.guard, operation);
+        operate_directly(&memory, mapped.update_lock, operation);
         fence(Ordering::SeqCst);
     }
     Ok(())
 }
 
-/// A request that is complete when the tickets are.
-pub fn request_for(core: &mut CoreGuard, id: WindowId, tickets: Tickets) -> Result<RequestId> {
-    if tickets.is_empty() {
+/// Makes a request that completes when all these operations have.
+pub fn request_for(core: &mut CoreGuard, id: WindowId, op_ids: OpIds) -> Result<RequestId> {
+    if op_ids.is_empty() {
         // A get from a mapped part is complete, so no later access may overtake its loads.
         fence(Ordering::Acquire);
         return Ok(RequestId::SENT);
     }
     let comm = super::window(core, id)?.comm;
-    Ok(core.start_task(comm, Pending { tickets, polls: 0 }))
+    Ok(core.start_task(comm, Pending { op_ids, polls: 0 }))
 }

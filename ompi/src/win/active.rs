@@ -20,14 +20,17 @@ fn ranks_in(core: &Core, comm: CommId, group: &Group) -> Result<Vec<u32>> {
     group.names().map(|name| members.rank_of(name).ok_or_else(outside)).collect()
 }
 
-fn expect_word(core: &mut Core, comm: CommId, ranks: &[u32], tag: Tag) -> Result<Vec<RequestId>> {
-    ranks
-        .iter()
-        .map(|&rank| pt2pt::irecv(core, comm, Peer::Rank(rank), tag, Buffer::EMPTY))
-        .collect()
+fn expect_signals(
+    core: &mut Core,
+    comm: CommId,
+    ranks: &[u32],
+    tag: Tag,
+) -> Result<Vec<RequestId>> {
+    let receive = |&rank| pt2pt::irecv(core, comm, Peer::Rank(rank), tag, Buffer::EMPTY);
+    ranks.iter().map(receive).collect()
 }
 
-fn send_word(core: &mut CoreGuard, comm: CommId, ranks: &[u32], tag: Tag) -> Result<()> {
+fn send_signals(core: &mut CoreGuard, comm: CommId, ranks: &[u32], tag: Tag) -> Result<()> {
     let send =
         |&rank| pt2pt::isend(core, comm, Peer::Rank(rank), tag, Buffer::EMPTY, Mode::Standard);
     let sends: Vec<_> = ranks.iter().map(send).collect::<Result<_>>()?;
@@ -59,17 +62,17 @@ pub fn post(core: &mut CoreGuard, id: WindowId, group: &Group) -> Result<()> {
     let window = super::window(core, id)?;
     window.check_not_exposed()?;
     let (comm, ranks) = (window.comm, ranks_in(core, window.comm, group)?);
-    super::window_mut(core, id)?.exposure = Some(expect_word(core, comm, &ranks, COMPLETED)?);
-    send_word(core, comm, &ranks, POSTED)
+    super::window_mut(core, id)?.exposure = Some(expect_signals(core, comm, &ranks, COMPLETED)?);
+    send_signals(core, comm, &ranks, POSTED)
 }
 
-/// Begins an epoch on the members of `group`. It does not wait: the first operation on each
-/// waits for its post, unless the program vouches that all have `posted`.
+/// Begins an access epoch on the members of `group`, without waiting. The first operation on each
+/// target waits for its post, unless the program asserts that all have `posted`.
 pub fn start_access(core: &mut CoreGuard, id: WindowId, group: &Group, posted: bool) -> Result<()> {
     let window = super::window(core, id)?;
     window.check_no_epoch()?;
     let (comm, ranks) = (window.comm, ranks_in(core, window.comm, group)?);
-    let posts = expect_word(core, comm, &ranks, POSTED)?;
+    let posts = expect_signals(core, comm, &ranks, POSTED)?;
     let window = super::window_mut(core, id)?;
     for (&rank, post) in ranks.iter().zip(posts) {
         let target = &mut window.targets[rank as usize];
@@ -79,13 +82,14 @@ pub fn start_access(core: &mut CoreGuard, id: WindowId, group: &Group, posted: b
     Ok(())
 }
 
-/// Waits until every target of the epoch that [`CoreGuard::start_access`] began has posted.
+/// Waits until every target of the epoch that [`start_access`] began has posted.
 pub fn await_posts(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let Epoch::Started(ranks) = &super::window(core, id)?.epoch else { return Ok(()) };
     ranks.clone().into_iter().try_for_each(|rank| await_post(core, id, rank))
 }
 
-/// Opens a target that is closed, once it has posted, or fails if no epoch includes it.
+/// Waits for a target's post and then allows operations on it. It fails if no epoch includes the
+/// target.
 #[cold]
 pub(super) fn await_post(core: &mut CoreGuard, id: WindowId, rank: u32) -> Result<()> {
     let Some(post) = super::window(core, id)?.targets[rank as usize].post else {
@@ -98,7 +102,7 @@ pub(super) fn await_post(core: &mut CoreGuard, id: WindowId, rank: u32) -> Resul
     Ok(())
 }
 
-/// Completes the operations of the epoch that [`CoreGuard::start_access`] began, and ends it.
+/// Completes the operations of the epoch that [`start_access`] began, and ends it.
 pub fn complete_access(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let window = super::window_mut(core, id)?;
     let Epoch::Started(ranks) = &mut window.epoch else {
@@ -112,7 +116,7 @@ pub fn complete_access(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let posts = ranks.iter().filter_map(close).collect();
     window.enter(Epoch::None);
     let finished = passive::finish_access(core, id, None, true);
-    send_word(core, comm, &ranks, COMPLETED)?;
+    send_signals(core, comm, &ranks, COMPLETED)?;
     wait_for_all(core, posts).and(finished)
 }
 

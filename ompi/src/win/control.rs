@@ -11,26 +11,27 @@ use opal::op::Op;
 use super::{Change, Window};
 use crate::Result;
 use crate::core::CoreGuard;
-use crate::osc::{self, Place};
+use crate::osc::{self, Location};
 
-/// The guard has the first cache line to itself.
+/// The length of a control block. The update lock has the first cache line to itself.
 pub(super) const CONTROL_LEN: usize = 128;
 
 /// What a word counts. The value is its offset.
 #[derive(Clone, Copy)]
 pub(super) enum Count {
-    /// Those who have asked for the lock, and those who have released it.
+    /// The requests for the lock of MPI_Win_lock.
     Requests = 64,
+    /// The releases of that lock.
     Releases = 72,
     /// The ranks that have abandoned the window.
-    Departures = 80,
+    Abandonments = 80,
 }
 
 /// A word of a control block. It is valid until its window is freed.
 #[derive(Clone, Copy)]
 pub(super) enum Word {
     Mapped(&'static AtomicU64),
-    Remote(Place),
+    Remote(Location),
 }
 
 impl Window {
@@ -40,7 +41,7 @@ impl Window {
         match self.control.mapped(rank) {
             // SAFETY: the word is aligned and in the block, and no window is freed during a call on it.
             Some(block) => Word::Mapped(unsafe { block.add(offset).cast().as_ref() }),
-            None => Word::Remote(self.control.place(rank, offset)),
+            None => Word::Remote(self.control.location(rank, offset)),
         }
     }
 }
@@ -48,17 +49,17 @@ impl Window {
 /// Starts an addition, and with `old` waits for what the word held.
 fn add_remotely(
     core: &mut CoreGuard,
-    place: Place,
+    location: Location,
     amount: u64,
     old: Option<&mut u64>,
 ) -> Result<()> {
     // SAFETY: the operation is complete before the borrow ends.
     let old = old.map(|old| unsafe { Buffer::bytes(std::ptr::from_mut(old).cast(), 8) });
     let add = Change::Apply(Op::Sum, Primitive::U64);
-    let start = |amount: &Buffer| osc::update(core, place, add, amount.clone(), old);
+    let start = |amount: &Buffer| osc::update(core, location, add, amount.clone(), old);
     // SAFETY: an operand is only read, and one this short is copied before the call returns.
-    let ticket = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
-    osc::complete(core, ticket)
+    let op_id = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
+    osc::complete(core, op_id)
 }
 
 #[inline]
@@ -66,19 +67,19 @@ pub(super) fn fetch_add(core: &mut CoreGuard, word: Word, amount: u64) -> Result
     let mut old = 0;
     match word {
         Word::Mapped(word) => old = word.fetch_add(amount, SeqCst),
-        Word::Remote(place) => add_remotely(core, place, amount, Some(&mut old))?,
+        Word::Remote(location) => add_remotely(core, location, amount, Some(&mut old))?,
     }
     Ok(old)
 }
 
-/// An addition that arrives with no further call of ours. Its answer is not awaited.
+/// Adds to a word without waiting for an answer. The addition arrives with no further call of ours.
 #[inline]
 pub(super) fn add(core: &mut CoreGuard, word: Word, amount: u64) -> Result<()> {
     match word {
         Word::Mapped(word) => _ = word.fetch_add(amount, SeqCst),
-        Word::Remote(place) => {
-            add_remotely(core, place, amount, None)?;
-            osc::send_off(core, place)?;
+        Word::Remote(location) => {
+            add_remotely(core, location, amount, None)?;
+            osc::wait_until_sent(core, location)?;
         }
     }
     Ok(())

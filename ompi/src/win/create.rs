@@ -14,23 +14,23 @@ use super::{Epoch, Flavor, Mapped, Target, Window, WindowId, Windows};
 use crate::core::{Core, CoreGuard};
 use crate::osc::{self, Region};
 use crate::request::CommId;
-use crate::rma::{Area, Guard};
+use crate::rma::{Area, UpdateLock};
 use crate::{Error, ErrorClass, Result, coll, comm};
 
-/// A part of this size is worth a descriptor.
+/// From this size on, a part keeps its descriptor open, so that a snapshot can skip unused pages.
 const LARGE: usize = 1 << 20;
 
 /// This rank's part of a new window.
 pub enum Memory {
     /// Contiguous memory of the program's.
     Given(Buffer),
-    /// This many new bytes.
+    /// This many bytes, which the library allocates.
     Allocated(usize),
     /// New bytes in a block that all ranks map.
     Shared {
-        /// How many.
+        /// The number of bytes.
         len: usize,
-        /// Whether they may start on a page of their own.
+        /// Whether this rank's bytes may start on a page of their own.
         padded: bool,
     },
     /// Whatever is attached later.
@@ -39,13 +39,13 @@ pub enum Memory {
 
 /// What each rank tells the others: the length of its part, its unit, whether it may be padded,
 /// and whether the rank has its memory.
-type Card = [u64; 4];
+type PartInfo = [u64; 4];
 
-/// New memory that peers can map. It is empty if its length is zero.
+/// New memory that peers can map, and its length. There is no file if the length is zero.
 #[derive(Default)]
-struct Fresh(Option<(Held<File>, Mapping)>, usize);
+struct SharedMemory(Option<(Held<File>, Mapping)>, usize);
 
-impl Fresh {
+impl SharedMemory {
     fn new(len: usize) -> io::Result<Self> {
         if len == 0 { Ok(Self::default()) } else { Self::map(memfd::create(len)?, len) }
     }
@@ -74,7 +74,7 @@ impl Fresh {
 }
 
 /// Fails on every rank if any has no memory. `ours` is our own failure.
-fn agree(mut all: impl Iterator<Item = u64>, ours: Option<&io::Error>) -> Result<()> {
+fn check_all_allocated(mut all: impl Iterator<Item = u64>, ours: Option<&io::Error>) -> Result<()> {
     let why = match (ours, all.position(|has| has == 0)) {
         (Some(error), _) => format!("cannot allocate the window's memory: {error}"),
         (None, Some(rank)) => format!("rank {rank} cannot allocate the window's memory"),
@@ -107,28 +107,29 @@ fn build_window(core: &mut CoreGuard, comm: CommId, memory: Memory, unit: usize)
         Memory::Shared { len, padded } => (Flavor::Shared, len, padded),
         Memory::Dynamic => (Flavor::Dynamic, 0, false),
     };
-    let own = Fresh::new(if flavor == Flavor::Allocated { len } else { 0 });
-    let made = own.and_then(|own| Ok((own, Fresh::new(CONTROL_LEN)?)));
-    let card: Card = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
-    let cards = coll::allgather_value(core, comm, card)?;
-    agree(cards.iter().map(|card| card[3]), made.as_ref().err())?;
+    let own = SharedMemory::new(if flavor == Flavor::Allocated { len } else { 0 });
+    let made = own.and_then(|own| Ok((own, SharedMemory::new(CONTROL_LEN)?)));
+    let info: PartInfo = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
+    let infos = coll::allgather_value(core, comm, info)?;
+    check_all_allocated(infos.iter().map(|info| info[3]), made.as_ref().err())?;
     let made = made.expect("the ranks have agreed");
-    core.uninterrupted(|core| open_window(core, comm, (memory, flavor), made, &cards))
+    core.uninterrupted(|core| open_window(core, comm, (memory, flavor), made, &infos))
 }
 
-/// `own` is this rank's part, if it was allocated, and `block` its control block.
+/// Opens the window's memory to the other ranks. `own` is this rank's part, if it was allocated,
+/// and `block` is its control block.
 fn open_window(
     core: &mut CoreGuard,
     comm: CommId,
     (memory, flavor): (Memory, Flavor),
-    (mut own, block): (Fresh, Fresh),
-    cards: &[Card],
+    (mut own, block): (SharedMemory, SharedMemory),
+    infos: &[PartInfo],
 ) -> Result<Window> {
     let control = osc::open_region(core, comm, block.buffer(), block.file())?;
     let mut offsets = Vec::new();
     let data = match memory {
         Memory::Given(buffer) => osc::open_region(core, comm, buffer, None),
-        Memory::Shared { .. } => share_block(core, comm, cards, &control).and_then(|shared| {
+        Memory::Shared { .. } => share_block(core, comm, infos, &control).and_then(|shared| {
             (own, offsets) = shared;
             osc::open_region(core, comm, Buffer::EMPTY, None)
         }),
@@ -136,26 +137,27 @@ fn open_window(
     };
     let data = data.inspect_err(|_| osc::close_region(core, &control))?;
 
-    // SAFETY: a control block starts with its guard, and the window keeps the region.
-    let guard = |rank| control.mapped(rank).map(|block| unsafe { Guard::new(block) });
-    let target = |(rank, card): (u32, &Card)| {
+    // SAFETY: a control block starts with its update lock, and the window keeps the region.
+    let update_lock = |rank| control.mapped(rank).map(|block| unsafe { UpdateLock::new(block) });
+    let target = |(rank, info): (u32, &PartInfo)| {
         let start = match flavor {
             Flavor::Dynamic => None,
             Flavor::Shared => Some(own.at(offsets[rank as usize])),
             Flavor::Created | Flavor::Allocated => data.mapped(rank),
         };
-        let mapped = start.zip(guard(rank)).map(|(start, guard)| Mapped { start, guard });
-        let (len, unit) = (card[0] as usize, card[1] as usize);
+        let mapped =
+            start.zip(update_lock(rank)).map(|(start, update_lock)| Mapped { start, update_lock });
+        let (len, unit) = (info[0] as usize, info[1] as usize);
         Target { mapped, len, unit, open: false, held: None, post: None }
     };
-    let targets: Box<[_]> = (0..).zip(cards).map(target).collect();
+    let targets: Box<[_]> = (0..).zip(infos).map(target).collect();
     let (rank, label) = (core.comm(comm)?.rank(), core.comm(comm)?.context().to_bits());
     let area = core.rma.area_mut(data.own_area());
     if flavor == Flavor::Dynamic {
         *area = Area::default();
     }
-    (area.guard, area.label) = (guard(rank), Some(label));
-    // No request may come before the area has its guard.
+    (area.update_lock, area.label) = (update_lock(rank), Some(label));
+    // No request may come before the area has its update lock.
     coll::barrier(core, comm)?;
     // A snapshot of the whole process asks the file which pages are in use.
     let is_saved = core.client.may_save_whole();
@@ -187,26 +189,26 @@ fn open_window(
 fn share_block(
     core: &mut CoreGuard,
     comm: CommId,
-    cards: &[Card],
+    infos: &[PartInfo],
     control: &Region,
-) -> Result<(Fresh, Vec<usize>)> {
+) -> Result<(SharedMemory, Vec<usize>)> {
     if !control.all_mapped() {
         let why = "the ranks do not all share memory; split the communicator with \
                    MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
         return Err(Error::new(ErrorClass::RmaShared, why));
     }
-    let align = if cards.iter().all(|card| card[2] != 0) { page_size() } else { 1 };
+    let align = if infos.iter().all(|info| info[2] != 0) { page_size() } else { 1 };
     let mut total = 0usize;
-    let mut place = |card: &Card| {
-        let end = total.saturating_add((card[0] as usize).next_multiple_of(align));
+    let mut next_offset = |info: &PartInfo| {
+        let end = total.saturating_add((info[0] as usize).next_multiple_of(align));
         std::mem::replace(&mut total, end)
     };
-    let offsets = cards.iter().map(&mut place).collect();
+    let offsets = infos.iter().map(&mut next_offset).collect();
     let (label, total) = (core.next_context(comm)?.to_bits(), total.max(1));
     let block = if core.comm(comm)?.rank() == 0 {
-        let (block, group) = (Fresh::new(total), core.comm(comm)?.group().clone());
+        let (block, group) = (SharedMemory::new(total), core.comm(comm)?.group().clone());
         for name in group.names() {
-            let file = block.as_ref().ok().and_then(Fresh::file);
+            let file = block.as_ref().ok().and_then(SharedMemory::file);
             if let Some(link) = core.shared_link(name)
                 && let Err(error) = core.send_file(link, label, file)
             {
@@ -215,10 +217,10 @@ fn share_block(
         }
         block
     } else {
-        core.receive_file(label).and_then(|file| Fresh::map(file, total))
+        core.receive_file(label).and_then(|file| SharedMemory::map(file, total))
     };
     let all = coll::allgather_value(core, comm, [block.is_ok().into()])?;
-    agree(all.into_iter().flatten(), block.as_ref().err())?;
+    check_all_allocated(all.into_iter().flatten(), block.as_ref().err())?;
     Ok((block.expect("the ranks have agreed"), offsets))
 }
 
@@ -232,7 +234,7 @@ fn attachments(core: &mut Core, id: WindowId) -> Result<&mut Area> {
 }
 
 /// Adds contiguous memory to a dynamic window. Origins name it by its addresses.
-pub fn attach(core: &mut CoreGuard, id: WindowId, memory: Buffer) -> Result<()> {
+pub fn attach(core: &mut Core, id: WindowId, memory: Buffer) -> Result<()> {
     let start = memory.contiguous().expect("attached memory is contiguous").addr() as u64;
     let why = "the memory overlaps some that is attached to the window; detach that first";
     let attached = attachments(core, id)?.attach(start, memory);
@@ -240,7 +242,7 @@ pub fn attach(core: &mut CoreGuard, id: WindowId, memory: Buffer) -> Result<()> 
 }
 
 /// Takes the memory that starts at `address` out of a dynamic window.
-pub fn detach(core: &mut CoreGuard, id: WindowId, address: usize) -> Result<()> {
+pub fn detach(core: &mut Core, id: WindowId, address: usize) -> Result<()> {
     let why = format_args!("no memory that is attached to the window starts at {address:#x}");
     let detached = attachments(core, id)?.detach(address as u64);
     if detached { Ok(()) } else { Err(Error::new(ErrorClass::Base, why)) }

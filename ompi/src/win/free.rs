@@ -8,10 +8,10 @@ use crate::core::{Core, CoreGuard};
 use crate::{Result, coll, osc};
 
 impl Window {
-    /// Whether every rank has abandoned it.
-    fn is_deserted(&self) -> bool {
+    /// Whether every rank has abandoned the window.
+    fn is_abandoned_by_all(&self) -> bool {
         let size = self.targets.len() as u64;
-        matches!(self.word(self.rank, Count::Departures), Word::Mapped(it) if it.load(Acquire) == size)
+        matches!(self.word(self.rank, Count::Abandonments), Word::Mapped(it) if it.load(Acquire) == size)
     }
 }
 
@@ -27,30 +27,31 @@ pub fn free(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let comm = super::window(core, id)?.comm;
     osc::flush_all(core)?;
     coll::barrier(core, comm)?;
-    dismantle(core, id)
+    destroy(core, id)
 }
 
-/// Completes our operations and tells every rank that no more will come. It needs no call of
-/// theirs, and they may go on using our part.
+/// Completes our operations and tells every rank that no more will come. The other ranks need make
+/// no call, and they may go on using our part.
 pub(crate) fn abandon(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     osc::flush_all(core)?;
     for rank in 0..super::window(core, id)?.targets.len() as u32 {
-        let departures = super::window(core, id)?.word(rank, Count::Departures);
-        control::add(core, departures, 1)?;
+        let abandonments = super::window(core, id)?.word(rank, Count::Abandonments);
+        control::add(core, abandonments, 1)?;
     }
     osc::flush_all(core)?;
-    free_deserted_windows(core)
+    free_abandoned_windows(core)
 }
 
 /// Frees the windows that every rank has abandoned.
-pub(crate) fn free_deserted_windows(core: &mut CoreGuard) -> Result<()> {
-    let deserted = core.upper.get::<Windows>().iter().filter(|(_, window)| window.is_deserted());
-    let ids: Vec<_> = deserted.map(|(index, _)| WindowId(index as u32)).collect();
-    ids.into_iter().try_for_each(|id| dismantle(core, id))
+pub(crate) fn free_abandoned_windows(core: &mut CoreGuard) -> Result<()> {
+    let abandoned =
+        core.upper.get::<Windows>().iter().filter(|(_, window)| window.is_abandoned_by_all());
+    let ids: Vec<_> = abandoned.map(|(index, _)| WindowId(index as u32)).collect();
+    ids.into_iter().try_for_each(|id| destroy(core, id))
 }
 
-/// No operation of any rank may still be under way on our part.
-fn dismantle(core: &mut CoreGuard, id: WindowId) -> Result<()> {
+/// Removes a window and frees what it holds. No operation may still be under way on our part.
+fn destroy(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let window =
         core.upper.get_mut::<Windows>().try_remove(id.0 as usize).ok_or_else(super::unknown)?;
     core.rma.take_refusal(window.label);

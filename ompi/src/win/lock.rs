@@ -12,8 +12,8 @@ use super::control::{self, Count, Word};
 use crate::core::{Awaited, CoreGuard};
 use crate::{Result, osc};
 
-/// The looks at a lock on another host that follow each other with no pause.
-const EAGER_LOOKS: u32 = 8;
+/// How often a lock on another host is polled before pauses are put between the polls.
+const EAGER_POLLS: u32 = 8;
 
 /// A kind of lock on a rank's part of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,7 +30,7 @@ impl Lock {
         if self == Self::Shared { 1 << 32 } else { 1 }
     }
 
-    /// Whether all who conflict with us, of those who asked before, have released.
+    /// Whether every conflicting request that came before ours has been released.
     fn is_granted(self, requests: u64, releases: u64) -> bool {
         if self == Self::Shared { requests as u32 == releases as u32 } else { requests == releases }
     }
@@ -61,18 +61,18 @@ pub(super) fn acquire(
         }
         return Ok(());
     }
-    let (mut seen, mut looks, mut since) =
+    let (mut seen, mut polls, mut since) =
         (control::fetch_add(core, releases, 0)?, 0, incarnation::elapsed());
     while !lock.is_granted(ticket, seen) {
-        looks += 1;
-        if looks > EAGER_LOOKS {
+        polls += 1;
+        if polls > EAGER_POLLS {
             let next = incarnation::elapsed()
                 + idle::poll_interval(incarnation::elapsed().saturating_sub(since));
             core.wait_until(Awaited::Outside, |_| incarnation::elapsed() >= next)?;
         }
         let now = control::fetch_add(core, releases, 0)?;
         if std::mem::replace(&mut seen, now) != now {
-            (looks, since) = (0, incarnation::elapsed());
+            (polls, since) = (0, incarnation::elapsed());
         }
     }
     Ok(())

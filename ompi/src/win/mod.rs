@@ -1,8 +1,9 @@
 //! Windows: MPI's one-sided chapter, over the routes of [`osc`](crate::osc). It knows no ABI.
 //!
-//! Each rank has a part of the window's memory, and a control block with the part's lock and its
-//! guard. A target whose part and block are both mapped needs no help from its owner. A window is
-//! looked up again after every wait, since other threads may have changed it.
+//! Each rank has a part of the window's memory, and a control block with two locks for that part:
+//! the one of MPI_Win_lock, and the update lock that makes accumulates atomic. A target whose part
+//! and block are both mapped needs no help from its owner. A window is looked up again after every
+//! wait, since other threads may have changed it.
 
 mod access;
 mod active;
@@ -21,7 +22,7 @@ use opal::sys::registry::Held;
 
 pub use crate::rma::Change;
 
-pub use crate::osc::{Operation, Tickets};
+pub use crate::osc::{OpIds, Operation};
 pub use lock::Lock;
 
 pub use access::*;
@@ -34,7 +35,7 @@ pub use short::*;
 use crate::core::Core;
 use crate::osc::Region;
 use crate::request::{CommId, Peer, RequestId};
-use crate::rma::Guard;
+use crate::rma::UpdateLock;
 use crate::{Error, ErrorClass, Result};
 
 /// Names a window.
@@ -58,22 +59,23 @@ pub enum Flavor {
 #[derive(Clone, Copy)]
 struct Mapped {
     start: NonNull<u8>,
-    guard: Guard,
+    update_lock: UpdateLock,
 }
 
 // SAFETY: the window that has the address keeps the memory mapped.
 unsafe impl Send for Mapped {}
 
-/// A rank, as the others see it.
+/// What this process knows of one rank of the window as a target.
 struct Target {
     mapped: Option<Mapped>,
     len: usize,
     unit: usize,
     /// Whether an epoch that names this rank lets operations go now.
     open: bool,
-    /// The lock that we hold on it, with whether it was really taken.
+    /// The lock that we hold on the target, and whether it was really taken. With MPI_MODE_NOCHECK
+    /// it is not.
     held: Option<(Lock, bool)>,
-    /// In an epoch that `start` began, the receive of its post.
+    /// In an epoch that [`start_access`] began, the receive of the target's post.
     post: Option<RequestId>,
 }
 
@@ -81,19 +83,20 @@ struct Target {
 enum Epoch {
     None,
     Fence,
-    /// With the ranks of its group.
+    /// The epoch of MPI_Win_start, with the ranks of its group.
     Started(Vec<u32>),
-    /// With the number of targets locked.
+    /// The epoch of MPI_Win_lock, with the number of locked targets.
     Locks(u32),
-    /// With whether the locks were really taken.
+    /// The epoch of MPI_Win_lock_all, with whether the locks were really taken.
     AllLocked(bool),
 }
 
 /// A window.
 pub struct Window {
     targets: Box<[Target]>,
-    /// Whether the epoch lets operations go to every rank, and whether it is one of locks.
+    /// Whether the epoch lets operations go to every rank.
     all_open: bool,
+    /// Whether the epoch is a passive-target one.
     passive: bool,
     /// Whether there has been an operation since the last fence.
     used: bool,
@@ -108,7 +111,7 @@ pub struct Window {
     flavor: Flavor,
     comm: CommId,
     rank: u32,
-    /// The label under which its targets refuse requests.
+    /// The label under which the window's targets report the requests that they refuse.
     label: u64,
     data: Region,
     control: Region,
@@ -117,12 +120,12 @@ pub struct Window {
 }
 
 impl Window {
-    /// Its hidden communicator.
+    /// The window's hidden communicator.
     pub fn comm(&self) -> CommId {
         self.comm
     }
 
-    /// Where its memory came from.
+    /// Where the window's memory came from.
     pub fn flavor(&self) -> Flavor {
         self.flavor
     }

@@ -7,11 +7,12 @@ use crate::core::CoreGuard;
 use crate::request::Peer;
 use crate::{Error, ErrorClass, Result, osc};
 
-/// How many flushes of mapped memory pass between two turns of progress: in a window that gets no
-/// requests, on an oversubscribed host, and in one that gets requests.
+/// How many flushes of mapped memory pass between two rounds of progress: when all parts are
+/// mapped, when they are but the host is oversubscribed, and when some part is not mapped, so that
+/// requests arrive.
 const CREDIT: u32 = 1024;
 const CREDIT_OVERSUBSCRIBED: u32 = 128;
-const CREDIT_ASKED: u32 = 16;
+const CREDIT_UNMAPPED: u32 = 16;
 
 impl Window {
     /// Ends our loads from mapped parts, and with `remotely` makes our stores visible to all.
@@ -27,7 +28,7 @@ impl Window {
 }
 
 /// Makes progress now and then, since a program may poll a window and call nothing else.
-fn tick(core: &mut CoreGuard, id: WindowId) -> Result<()> {
+fn progress_if_due(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let oversubscribed = core.is_oversubscribed();
     let window = super::window_mut(core, id)?;
     if window.credit > 0 {
@@ -37,13 +38,14 @@ fn tick(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     window.credit = match window.all_mapped {
         true if oversubscribed => CREDIT_OVERSUBSCRIBED,
         true => CREDIT,
-        false => CREDIT_ASKED,
+        false => CREDIT_UNMAPPED,
     };
     core.progress();
     Ok(())
 }
 
-/// Completes the operations on one rank, or on all: here, or with `remotely` there too.
+/// Completes the operations on one rank, or on all, locally. With `remotely`, they complete at the
+/// target too.
 pub(super) fn finish_access(
     core: &mut CoreGuard,
     id: WindowId,
@@ -55,10 +57,10 @@ pub(super) fn finish_access(
     let (label, checked) = (window.label, window.flavor == Flavor::Dynamic);
     match rank {
         Some(rank) if window.targets[rank as usize].mapped.is_none() => {
-            let place = window.data.place(rank, 0);
-            osc::finish_with(core, place, remotely)?;
+            let location = window.data.location(rank, 0);
+            osc::flush_target(core, location, remotely)?;
         }
-        None if !window.all_mapped => osc::finish_with_all(core, remotely)?,
+        None if !window.all_mapped => osc::flush_targets(core, remotely)?,
         _ => {}
     }
     if checked && core.rma.take_refusal(label) {
@@ -68,7 +70,8 @@ pub(super) fn finish_access(
     Ok(())
 }
 
-/// Begins an epoch on one rank. Without `take` the program vouches that nobody conflicts.
+/// Begins an epoch on one rank. If `take` is false, the program asserts that no lock conflicts, and
+/// none is taken.
 pub fn lock(
     core: &mut CoreGuard,
     id: WindowId,
@@ -116,7 +119,7 @@ pub fn unlock(core: &mut CoreGuard, id: WindowId, target: Peer) -> Result<()> {
         Epoch::Locks(count @ 2..) => Epoch::Locks(count - 1),
         _ => Epoch::None,
     });
-    tick(core, id).and(finished)
+    progress_if_due(core, id).and(finished)
 }
 
 /// Begins a shared epoch on every rank. The locks are taken in the order of the ranks, so that
@@ -132,7 +135,7 @@ pub fn lock_all(core: &mut CoreGuard, id: WindowId, take: bool) -> Result<()> {
     Ok(())
 }
 
-/// Completes all operations, and ends the epoch of [`CoreGuard::lock_all`].
+/// Completes all operations, and ends the epoch of [`lock_all`].
 pub fn unlock_all(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let window = super::window_mut(core, id)?;
     let Epoch::AllLocked(taken) = window.epoch else {
@@ -145,11 +148,11 @@ pub fn unlock_all(core: &mut CoreGuard, id: WindowId) -> Result<()> {
         let counters = super::window(core, id)?.counters(rank);
         finished = finished.and(super::lock::release(core, counters, Lock::Shared));
     }
-    tick(core, id).and(finished)
+    progress_if_due(core, id).and(finished)
 }
 
-/// Completes the operations on a locked rank, or with `None` on all that are locked: here, or
-/// with `remotely` there too.
+/// Completes the operations on a locked rank, or with `None` on all locked ranks, locally. With
+/// `remotely`, they complete at the target too.
 pub fn flush(
     core: &mut CoreGuard,
     id: WindowId,
@@ -166,12 +169,12 @@ pub fn flush(
         return Err(unsynchronised("a flush needs a lock on its target"));
     }
     finish_access(core, id, rank, remotely)?;
-    tick(core, id)
+    progress_if_due(core, id)
 }
 
 /// Orders this process's loads and stores on the window's memory.
 pub fn sync(core: &mut CoreGuard, id: WindowId) -> Result<()> {
-    tick(core, id)?;
+    progress_if_due(core, id)?;
     fence(Ordering::SeqCst);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The commonest calls: plain bytes, on a mapped target whose epoch is open.
 //!
-//! Each either does the whole call and returns `Some`, or does nothing. None allocates or waits.
+//! Each function either does the whole call and returns `Some`, or does nothing and returns `None`.
+//! No function allocates or waits.
 
 use opal::buffer::Buffer;
 use opal::datatype::Primitive;
@@ -8,12 +9,12 @@ use opal::op::Op;
 
 use super::{Window, WindowId, Windows};
 use crate::core::Core;
-use crate::rma::Guard;
+use crate::rma::UpdateLock;
 
 /// Where an operation starts: a window, a rank and a displacement, none of them checked.
-pub type Spot = (WindowId, u32, usize);
+pub type TargetDisp = (WindowId, u32, usize);
 
-/// The most bytes that are updated here. Longer updates give the guard up now and then.
+/// The most bytes that are updated here. Longer updates must release the update lock now and then.
 const LONGEST_UPDATE: usize = 4096;
 
 /// Does the commonest folds of one word with no call, and says whether this was one.
@@ -42,7 +43,8 @@ unsafe fn fold_word(
     }
 }
 
-/// False, with nothing done, if the operation does not apply.
+/// Folds `from` into `into`. It does nothing and returns false if `op` is not defined on
+/// `primitive`.
 #[inline(never)]
 unsafe fn fold(op: Op, primitive: Primitive, from: *mut u8, into: *mut u8, len: usize) -> bool {
     // SAFETY: the caller vouches for `len` bytes of each.
@@ -76,14 +78,14 @@ unsafe fn copy(from: *mut u8, to: *mut u8, len: usize) {
     }
 }
 
-/// The address of the `len` bytes at a spot, and their guard. The window counts as used.
+/// The address of the `len` bytes at a target, and their update lock. It marks the window as used.
 #[inline(always)]
-fn reach(
+fn resolve(
     core: &mut Core,
-    (id, rank, at): Spot,
+    (id, rank, at): TargetDisp,
     len: usize,
     stores: bool,
-) -> Option<(*mut u8, Guard)> {
+) -> Option<(*mut u8, UpdateLock)> {
     let window: &mut Window = core.upper.get_mut::<Windows>().get_mut(id.0 as usize)?;
     let target = window.targets.get(rank as usize)?;
     let (mapped, offset) = (target.mapped?, at.checked_mul(target.unit)?);
@@ -92,33 +94,33 @@ fn reach(
     }
     window.used = true;
     window.stored |= stores;
-    Some((mapped.start.as_ptr().wrapping_add(offset), mapped.guard))
+    Some((mapped.start.as_ptr().wrapping_add(offset), mapped.update_lock))
 }
 
-/// Stores a buffer.
+/// Stores a buffer in the target's memory.
 #[inline(always)]
-pub fn put_short(core: &mut Core, to: Spot, from: &Buffer) -> Option<()> {
-    let (ours, (theirs, _)) = (from.contiguous()?, reach(core, to, from.len(), true)?);
+pub fn put_short(core: &mut Core, to: TargetDisp, from: &Buffer) -> Option<()> {
+    let (ours, (theirs, _)) = (from.contiguous()?, resolve(core, to, from.len(), true)?);
     // SAFETY: the buffer's maker vouched for it, and that many bytes lie in the part.
     unsafe { copy(ours, theirs, from.len()) };
     Some(())
 }
 
-/// Fills a buffer.
+/// Fills a buffer from the target's memory.
 #[inline(always)]
-pub fn get_short(core: &mut Core, from: Spot, into: &Buffer) -> Option<()> {
-    let (ours, (theirs, _)) = (into.contiguous()?, reach(core, from, into.len(), false)?);
-    // SAFETY: as in `put_short`.
+pub fn get_short(core: &mut Core, from: TargetDisp, into: &Buffer) -> Option<()> {
+    let (ours, (theirs, _)) = (into.contiguous()?, resolve(core, from, into.len(), false)?);
+    // SAFETY: the buffer's maker vouched for it, and that many bytes lie in the part.
     unsafe { copy(theirs, ours, into.len()) };
     Some(())
 }
 
-/// Folds in elements of `primitive`. `old` gets what the target
-/// held, and may be the operand if that is one word.
+/// Combines elements of `primitive` with the target's. `old` gets what the target held, and may be
+/// the operand if that is one word.
 #[inline(always)]
 pub fn update_short(
     core: &mut Core,
-    at: Spot,
+    at: TargetDisp,
     (op, primitive): (Op, Primitive),
     operand: &Buffer,
     old: Option<&Buffer>,
@@ -128,10 +130,11 @@ pub fn update_short(
         return None;
     }
     let old = if let Some(old) = old { Some(old.contiguous()?) } else { None };
-    let ((theirs, guard), mut held) = (reach(core, at, len, true)?, [0u8; 8]);
-    // SAFETY: as in `put_short`; `held` is long enough if it is used.
+    let ((theirs, update_lock), mut held) = (resolve(core, at, len, true)?, [0u8; 8]);
+    // SAFETY: the buffers' makers vouched for them, `len` bytes lie in the part, and `held` is long
+    // enough if it is used.
     unsafe {
-        let done = guard.try_with(
+        let done = update_lock.try_with(
             #[inline(always)]
             || {
                 if old.is_some() {
@@ -148,7 +151,7 @@ pub fn update_short(
     }
 }
 
-/// Completes the operations on a locked rank: here, or with `remotely` there too.
+/// Completes the operations on a locked rank locally, and with `remotely` at the target too.
 #[inline(always)]
 pub fn flush_short(core: &mut Core, id: WindowId, rank: u32, remotely: bool) -> Option<()> {
     let window = core.upper.get_mut::<Windows>().get_mut(id.0 as usize)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ompi::osc::{Place, Region};
+use ompi::osc::{Location, Region};
 use ompi::{Error, ErrorClass};
 use opal::sys::fork::Handler;
 
@@ -146,8 +146,8 @@ pub(super) struct Remote<'a> {
 
 impl Remote<'_> {
     /// The remote location `skip` bytes past the first of these bytes.
-    pub fn place(self, skip: usize) -> Place {
-        self.region.place(self.pe, self.offset + skip)
+    pub fn place(self, skip: usize) -> Location {
+        self.region.location(self.pe, self.offset + skip)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Puts, gets and accumulates on windows.
 
-use ompi::win::{Change, Operation, Section, Tickets, WIDEST_SWAP};
+use ompi::win::{Change, OpIds, Operation, Section, WIDEST_SWAP};
 use opal::datatype::Primitive::{
     self, BF16, ComplexF16, ComplexF32, ComplexF64, F16, F32, F64, F128,
 };
@@ -12,7 +12,7 @@ use crate::prelude::*;
 /// The rank, displacement, count and datatype of the target's elements.
 type Target = (Peer, isize, usize, TypeId);
 
-fn access(mpi: &mut Mpi, win: WinId, target: Target, operation: Operation) -> Result<Tickets> {
+fn access(mpi: &mut Mpi, win: WinId, target: Target, operation: Operation) -> Result<OpIds> {
     let (rank, displacement, count, datatype) = target;
     let datatype = &committed(mpi.objects(), datatype, &"target_datatype")?.clone();
     win::access(mpi, win.into(), Section { rank, displacement, count, datatype }, operation)
@@ -22,11 +22,11 @@ fn access(mpi: &mut Mpi, win: WinId, target: Target, operation: Operation) -> Re
 fn publish(
     mpi: &mut Mpi,
     win: WinId,
-    tickets: Tickets,
+    op_ids: OpIds,
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     if let Some(request) = request {
-        request.set(win::request_for(mpi, win.into(), tickets)?);
+        request.set(win::request_for(mpi, win.into(), op_ids)?);
     }
     Ok(())
 }
@@ -48,7 +48,7 @@ fn update(
     target: Target,
     (op, origin): (OpId, Data),
     old: Option<Buffer>,
-) -> Result<Tickets> {
+) -> Result<OpIds> {
     let op = match *mpi.objects().ops.get(op)? {
         OpRecord::Predefined(Op::NoOp) if old.is_none() => {
             Err("MPI_NO_OP needs a call that fetches")
@@ -92,8 +92,8 @@ pub fn put(
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
-    let tickets = access(mpi, win, target, Operation::Put(origin_addr))?;
-    publish(mpi, win, tickets, request)
+    let op_ids = access(mpi, win, target, Operation::Put(origin_addr))?;
+    publish(mpi, win, op_ids, request)
 }
 
 pub fn get(
@@ -107,8 +107,8 @@ pub fn get(
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
-    let tickets = access(mpi, win, target, Operation::Get(origin_addr))?;
-    publish(mpi, win, tickets, request)
+    let op_ids = access(mpi, win, target, Operation::Get(origin_addr))?;
+    publish(mpi, win, op_ids, request)
 }
 
 pub fn accumulate(
@@ -123,8 +123,8 @@ pub fn accumulate(
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
-    let tickets = update(mpi, win, target, (op, origin_addr), None)?;
-    publish(mpi, win, tickets, request)
+    let op_ids = update(mpi, win, target, (op, origin_addr), None)?;
+    publish(mpi, win, op_ids, request)
 }
 
 pub fn get_accumulate(
@@ -140,8 +140,8 @@ pub fn get_accumulate(
     request: Option<Out<RequestId>>,
 ) -> Result<()> {
     let target = (target_rank, target_disp, target_count, target_datatype);
-    let tickets = update(mpi, win, target, (op, origin_addr), Some(result_addr))?;
-    publish(mpi, win, tickets, request)
+    let op_ids = update(mpi, win, target, (op, origin_addr), Some(result_addr))?;
+    publish(mpi, win, op_ids, request)
 }
 
 pub fn fetch_and_op(

@@ -3,7 +3,7 @@
 //!
 //! The arguments of each must be what the MPI standard says.
 
-use ompi::win::{self, Spot, WindowId};
+use ompi::win::{self, TargetDisp, WindowId};
 use opal::op::Op;
 
 use crate::abi::handles::Handle;
@@ -26,7 +26,7 @@ fn window(win: u32) -> WindowId {
 unsafe fn short_arguments(
     abi: Abi,
     (base, count, datatype, rank, displacement, their_count, their_datatype, win): Transfer,
-) -> Option<(Spot, Buffer, &'static Dense)> {
+) -> Option<(TargetDisp, Buffer, &'static Dense)> {
     let dense = predefined::dense(abi, datatype)?;
     let len = count as u32 as usize * usize::from(dense.size);
     (is_ordinary(base) && count >= 0 && (count, datatype) == (their_count, their_datatype)).then(

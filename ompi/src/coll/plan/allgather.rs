@@ -8,7 +8,7 @@ pub(crate) fn allgather(plan: &mut Schedule, team: impl Team, own: Span, whole: 
     allgather_blocks(plan, team, own, Blocks::even(whole, team.size()));
 }
 
-/// For blocks of any lengths that lie end to end.
+/// An allgather of blocks of any lengths that lie end to end.
 pub(super) fn allgather_blocks(plan: &mut Schedule, team: impl Team, own: Span, blocks: Blocks) {
     if prefers_ring(plan, team.size(), blocks.whole().len) {
         ring(plan, team, own, |member| blocks.block(member));

@@ -28,7 +28,7 @@ pub(crate) fn alltoallv(
     incoming: impl Fn(u32) -> Span,
 ) {
     let peers = turns(team.me(), team.size()).filter(|&member| member != team.me());
-    trade(plan, peers, |member| team.address(member), &outgoing, &incoming);
+    exchange_blocks(plan, peers, |member| team.address(member), &outgoing, &incoming);
     plan.copy(outgoing(team.me()), incoming(team.me()));
     plan.wait();
 }
@@ -66,7 +66,7 @@ pub(super) fn turns(me: u32, size: u32) -> impl Iterator<Item = u32> + Clone {
 }
 
 /// Trades blocks with `peers` in batches, and leaves the last batch in flight.
-pub(super) fn trade(
+pub(super) fn exchange_blocks(
     plan: &mut Schedule,
     peers: impl Iterator<Item = u32> + Clone,
     address: impl Fn(u32) -> Address,

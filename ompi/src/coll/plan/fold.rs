@@ -29,7 +29,7 @@ impl Partial {
 
     /// Receives the bytes `keep` of another member's result, ends the round and combines them with
     /// ours, on the left if that member comes `earlier`. The other bytes are no longer valid.
-    pub fn absorb(
+    pub fn combine(
         &mut self,
         plan: &mut Schedule,
         from: Address,
@@ -55,9 +55,9 @@ impl Partial {
         self.now = self.home;
     }
 
-    /// Absorbs all of another member's result.
-    pub fn absorb_all(&mut self, plan: &mut Schedule, from: Address, earlier: bool) {
-        self.absorb(plan, from, earlier, 0..self.now.len);
+    /// Receives the whole of another member's result, and combines it with ours.
+    pub fn combine_all(&mut self, plan: &mut Schedule, from: Address, earlier: bool) {
+        self.combine(plan, from, earlier, 0..self.now.len);
     }
 }
 
@@ -67,34 +67,35 @@ impl Partial {
 pub(super) struct Folded<T> {
     team: T,
     pairs: u32,
-    /// A member that must stay active. In every pair, the one of the same parity does.
-    favoured: u32,
+    /// A member that must stay active. In every pair, the member of the same parity stays active.
+    kept: u32,
 }
 
 impl<T: Team> Folded<T> {
-    pub fn new(team: T, favoured: u32) -> Self {
-        Folded { team, pairs: team.size() - (1 << team.size().ilog2()), favoured }
+    pub fn new(team: T, kept: u32) -> Self {
+        Folded { team, pairs: team.size() - (1 << team.size().ilog2()), kept }
     }
 
-    /// The other member of this one's pair, in the full team.
-    pub fn twin(self) -> Option<u32> {
+    /// The other member of this member's pair, numbered as in the full team.
+    pub fn partner(self) -> Option<u32> {
         (self.team.me() < 2 * self.pairs).then_some(self.team.me() ^ 1)
     }
 
-    /// The twin that acts for this member, if this one sits out.
-    pub fn deputy(self) -> Option<Address> {
-        let twin = self.twin().filter(|twin| twin % 2 == self.favoured % 2)?;
-        Some(self.team.address(twin))
+    /// The partner that acts for this member, if this member sits out.
+    pub fn proxy(self) -> Option<Address> {
+        let partner = self.partner().filter(|partner| partner % 2 == self.kept % 2)?;
+        Some(self.team.address(partner))
     }
 
-    /// Takes in the vector of the twin that sits out, if there is one.
-    pub fn absorb_twin(self, plan: &mut Schedule, partial: &mut Partial) {
-        if let Some(twin) = self.twin() {
-            partial.absorb_all(plan, self.team.address(twin), twin < self.team.me());
+    /// Combines the vector of the partner that sits out with ours, if there is such a partner.
+    pub fn combine_partner(self, plan: &mut Schedule, partial: &mut Partial) {
+        if let Some(partner) = self.partner() {
+            partial.combine_all(plan, self.team.address(partner), partner < self.team.me());
         }
     }
 
-    /// The number here of a member of the full team, or of its deputy.
+    /// The number in the shrunk team of a member of the full team, or of the proxy that acts for
+    /// it.
     pub fn number_of(self, member: u32) -> u32 {
         member - self.pairs.min(member.div_ceil(2))
     }
@@ -116,6 +117,6 @@ impl<T: Team> Team for Folded<T> {
 
     fn address(self, member: u32) -> Address {
         let paired = member < self.pairs;
-        self.team.address(if paired { 2 * member + self.favoured % 2 } else { member + self.pairs })
+        self.team.address(if paired { 2 * member + self.kept % 2 } else { member + self.pairs })
     }
 }

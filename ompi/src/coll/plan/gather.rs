@@ -32,7 +32,7 @@ pub(super) fn gather_by_tree(
     len: impl Fn(Range<u32>) -> usize,
 ) {
     let tree = Tree::new(team, root);
-    let place = holding(plan, team, root, own, whole, len);
+    let place = subtree_space(plan, team, root, own, whole, len);
     for child in tree.children() {
         plan.recv(team.address(child.member), place(child.subtree));
     }
@@ -83,7 +83,7 @@ pub(super) fn scatter_by_tree(
     root: u32,
     len: impl Fn(Range<u32>) -> usize,
 ) {
-    let place = holding(plan, team, root, own, whole, len);
+    let place = subtree_space(plan, team, root, own, whole, len);
     down_the_tree(plan, team, root, &place);
     plan.copy(place(team.me()..team.me() + 1), own);
 }
@@ -109,7 +109,7 @@ pub(crate) fn scatterv(
 }
 
 /// Finds room for the blocks of this member's subtree, and tells where a run of them lies.
-fn holding<T: Team, L: Fn(Range<u32>) -> usize>(
+fn subtree_space<T: Team, L: Fn(Range<u32>) -> usize>(
     plan: &mut Schedule,
     team: T,
     root: u32,

@@ -4,7 +4,7 @@
 //! inside a group and cross over through its leader, member 0. A rooted form has one function for
 //! the root and one for the other group; the root's own group does nothing.
 
-use super::alltoall::{trade, turns};
+use super::alltoall::{exchange_blocks, turns};
 use super::gather::{forwards, scatter_by_tree};
 use super::reduce::Operation;
 use super::schedule::Schedule;
@@ -28,7 +28,7 @@ pub(crate) fn bcast_as_root(plan: &mut Schedule, data: Span) {
 }
 
 pub(crate) fn bcast(plan: &mut Schedule, team: impl Team, data: Span, root: u32) {
-    lead(plan, team, root, Span::EMPTY, data);
+    exchange_at_leader(plan, team, root, Span::EMPTY, data);
     super::bcast(plan, team, data, LEADER);
 }
 
@@ -47,11 +47,11 @@ pub(crate) fn gather(plan: &mut Schedule, team: impl Team, own: Span, root: u32)
     }
     let whole = leaders_scratch(plan, team, own.len * team.size() as usize);
     super::gather(plan, team, own, whole, LEADER);
-    lead(plan, team, root, whole, Span::EMPTY);
+    exchange_at_leader(plan, team, root, whole, Span::EMPTY);
 }
 
 pub(crate) fn gatherv_as_root(plan: &mut Schedule, remote: u32, block: impl Fn(u32) -> Span) {
-    trade(plan, 0..remote, Remote, |_| Span::EMPTY, block);
+    exchange_blocks(plan, 0..remote, Remote, |_| Span::EMPTY, block);
     plan.wait();
 }
 
@@ -73,12 +73,12 @@ pub(crate) fn scatter(plan: &mut Schedule, team: impl Team, own: Span, root: u32
         return scatterv(plan, own, root);
     }
     let whole = leaders_scratch(plan, team, own.len * team.size() as usize);
-    lead(plan, team, root, Span::EMPTY, whole);
+    exchange_at_leader(plan, team, root, Span::EMPTY, whole);
     super::scatter(plan, team, whole, own, LEADER);
 }
 
 pub(crate) fn scatterv_as_root(plan: &mut Schedule, remote: u32, block: impl Fn(u32) -> Span) {
-    trade(plan, 0..remote, Remote, block, |_| Span::EMPTY);
+    exchange_blocks(plan, 0..remote, Remote, block, |_| Span::EMPTY);
     plan.wait();
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn scatterv(plan: &mut Schedule, own: Span, root: u32) {
 pub(crate) fn allgather(plan: &mut Schedule, team: impl Team, own: Span, whole: Span) {
     let ours = leaders_scratch(plan, team, own.len * team.size() as usize);
     super::gather(plan, team, own, ours, LEADER);
-    lead(plan, team, LEADER, ours, whole);
+    exchange_at_leader(plan, team, LEADER, ours, whole);
     super::bcast(plan, team, whole, LEADER);
 }
 
@@ -127,7 +127,7 @@ pub(crate) fn alltoallv(
     incoming: impl Fn(u32) -> Span,
 ) {
     let peers = turns(team.me(), team.size().max(remote)).filter(|&member| member < remote);
-    trade(plan, peers, Remote, outgoing, incoming);
+    exchange_blocks(plan, peers, Remote, outgoing, incoming);
     plan.wait();
 }
 
@@ -137,7 +137,7 @@ pub(crate) fn reduce_as_root(plan: &mut Schedule, output: Span) {
 
 pub(crate) fn reduce(plan: &mut Schedule, team: impl Team, input: Span, op: Operation, root: u32) {
     let ours = reduce_to_leader(plan, team, input, op);
-    lead(plan, team, root, ours, Span::EMPTY);
+    exchange_at_leader(plan, team, root, ours, Span::EMPTY);
 }
 
 pub(crate) fn allreduce(
@@ -148,11 +148,12 @@ pub(crate) fn allreduce(
     op: Operation,
 ) {
     let ours = reduce_to_leader(plan, team, input, op);
-    lead(plan, team, LEADER, ours, output);
+    exchange_at_leader(plan, team, LEADER, ours, output);
     super::bcast(plan, team, output, LEADER);
 }
 
-/// The blocks are those in which this group receives the other's result, which is as long.
+/// The blocks of `input` say how the other group's result, which is equally long, is divided among
+/// this group.
 pub(crate) fn reduce_scatter(
     plan: &mut Schedule,
     team: impl Team,
@@ -162,7 +163,7 @@ pub(crate) fn reduce_scatter(
 ) {
     let ours = reduce_to_leader(plan, team, input.whole(), op);
     let theirs = leaders_scratch(plan, team, ours.len);
-    lead(plan, team, LEADER, ours, theirs);
+    exchange_at_leader(plan, team, LEADER, ours, theirs);
     scatter_by_tree(plan, team, theirs, own, LEADER, |members| input.bytes(members).len());
 }
 
@@ -176,8 +177,14 @@ fn leaders_scratch(plan: &mut Schedule, team: impl Team, len: usize) -> Span {
     if team.me() == LEADER { plan.scratch(len) } else { Span::EMPTY }
 }
 
-/// The leader trades with `peer` of the other group; the other members pass.
-fn lead(plan: &mut Schedule, team: impl Team, peer: u32, outgoing: Span, incoming: Span) {
+/// The leader exchanges messages with `peer` of the other group. The other members do nothing.
+fn exchange_at_leader(
+    plan: &mut Schedule,
+    team: impl Team,
+    peer: u32,
+    outgoing: Span,
+    incoming: Span,
+) {
     if team.me() == LEADER {
         plan.swap(Remote(peer), outgoing, incoming);
     }

@@ -9,13 +9,13 @@
 //! - It ends with nothing in flight, so algorithms can follow one another in a schedule.
 //! - An input span that equals the place where that input belongs in the output means "in place".
 
-pub(super) mod across;
 mod allgather;
 mod alltoall;
 mod barrier;
 mod bcast;
 mod fold;
 mod gather;
+pub(super) mod hier;
 pub(super) mod inter;
 mod neighbors;
 mod placement;

@@ -5,7 +5,8 @@ use super::span::Span;
 use super::team::Address;
 use crate::topo::Neighbors;
 
-/// One round: neighbours list each other in any order, so batches could wait for each other.
+/// Exchanges all blocks in one round. Neighbours list each other in any order, so batches could
+/// wait for each other.
 pub(crate) fn neighbor_alltoallv(
     plan: &mut Schedule,
     neighbors: &Neighbors,

@@ -13,17 +13,17 @@ use super::team::{Address, Team};
 /// The ranks of a communicator, by host.
 #[derive(Debug)]
 pub(crate) struct Placement {
-    /// The first place of each host, and last the number of ranks.
+    /// The first place of each host, followed by the number of ranks.
     starts: Box<[u32]>,
     /// The rank at each place and the place of each rank. Both are empty if every place is its rank.
     ranks: Box<[u32]>,
     places: Box<[u32]>,
-    fullest: u32,
+    max_per_host: u32,
 }
 
 impl Placement {
-    /// From the node of each rank. `None` where leaders would change nothing: on one host, or with
-    /// one rank on each.
+    /// Builds the placement from the node of each rank. Returns `None` where leaders would change
+    /// nothing: on one host, or with one rank on each host.
     pub fn of(nodes: impl Iterator<Item = u32>) -> Option<Placement> {
         let (mut numbers, mut sizes) = (FastMap::default(), Vec::new());
         let host_of = |node| {
@@ -33,8 +33,8 @@ impl Placement {
             host
         };
         let hosts: Vec<usize> = nodes.map(host_of).collect();
-        let fullest = *sizes.iter().max()?;
-        if sizes.len() == 1 || fullest == 1 {
+        let max_per_host = *sizes.iter().max()?;
+        if sizes.len() == 1 || max_per_host == 1 {
             return None;
         }
         let ends = sizes.iter().scan(0, |end, size| {
@@ -52,7 +52,7 @@ impl Placement {
                 next[host] += 1;
             }
         }
-        Some(Placement { starts, ranks: ranks.into(), places: places.into(), fullest })
+        Some(Placement { starts, ranks: ranks.into(), places: places.into(), max_per_host })
     }
 
     pub fn hosts(&self) -> u32 {
@@ -65,8 +65,8 @@ impl Placement {
     }
 
     /// The most ranks that one host has.
-    pub fn fullest(&self) -> u32 {
-        self.fullest
+    pub fn max_per_host(&self) -> u32 {
+        self.max_per_host
     }
 
     /// Whether every host holds consecutive ranks, so that going host by host keeps rank order.

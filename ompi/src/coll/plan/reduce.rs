@@ -16,7 +16,8 @@ pub(crate) struct Operation {
     pub commutes: bool,
 }
 
-/// `output` matters only at the root.
+/// Reduces along a binomial tree, or by slices if the vector is long. `output` matters only at the
+/// root.
 pub(crate) fn reduce(
     plan: &mut Schedule,
     team: impl Team,
@@ -36,7 +37,7 @@ pub(crate) fn reduce(
     };
     let mut partial = Partial::new(input, home);
     for child in tree.children() {
-        partial.absorb_all(plan, team.address(child.member), child.member < team.me());
+        partial.combine_all(plan, team.address(child.member), child.member < team.me());
     }
     match tree.parent() {
         Some(parent) => plan.send(team.address(parent), partial.now()),
@@ -53,14 +54,14 @@ pub(crate) fn allreduce(
     op: Operation,
 ) {
     let active = Folded::new(team, 0);
-    if let Some(deputy) = active.deputy() {
-        plan.send(deputy, input);
+    if let Some(proxy) = active.proxy() {
+        plan.send(proxy, input);
         plan.wait();
-        plan.recv(deputy, output);
+        plan.recv(proxy, output);
         return plan.wait();
     }
     let mut partial = Partial::new(input, output);
-    active.absorb_twin(plan, &mut partial);
+    active.combine_partner(plan, &mut partial);
     if is_long(plan, team, input, op) {
         let slice = |member, distance| slice(input.len, op, member, distance);
         halve(plan, active, &mut partial, slice);
@@ -74,12 +75,12 @@ pub(crate) fn allreduce(
         for distance in distances(active.size()) {
             let peer = active.me() ^ distance;
             plan.send(active.address(peer), partial.now());
-            partial.absorb_all(plan, active.address(peer), peer < active.me());
+            partial.combine_all(plan, active.address(peer), peer < active.me());
         }
     }
     plan.copy(partial.now(), output);
-    if let Some(twin) = active.twin() {
-        plan.send(team.address(twin), output);
+    if let Some(partner) = active.partner() {
+        plan.send(team.address(partner), output);
         plan.wait();
     }
 }
@@ -98,13 +99,13 @@ fn reduce_by_slices(
     root: u32,
 ) {
     let active = Folded::new(team, root);
-    if let Some(deputy) = active.deputy() {
-        plan.send(deputy, input);
+    if let Some(proxy) = active.proxy() {
+        plan.send(proxy, input);
         return plan.wait();
     }
     let home = if team.me() == root { output } else { plan.scratch(input.len) };
     let mut partial = Partial::new(input, home);
-    active.absorb_twin(plan, &mut partial);
+    active.combine_partner(plan, &mut partial);
     let slice = |member, distance| slice(input.len, op, member, distance);
     halve(plan, active, &mut partial, slice);
 
@@ -131,7 +132,7 @@ fn halve(
     for distance in distances(active.size()) {
         let (me, peer) = (active.me(), active.me() ^ distance);
         plan.send(active.address(peer), partial.now().part(slice(peer, distance)));
-        partial.absorb(plan, active.address(peer), peer < me, slice(me, distance));
+        partial.combine(plan, active.address(peer), peer < me, slice(me, distance));
     }
 }
 

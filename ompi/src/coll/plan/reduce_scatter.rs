@@ -15,7 +15,8 @@ pub(crate) fn reduce_scatter(
     own: Span,
     op: Operation,
 ) {
-    // Halving combines distant members first, which keeps rank order only below four.
+    // Halving combines distant members first, which keeps rank order only with fewer than four
+    // members.
     if team.size() > 1 && (op.commutes || team.size() < 4) {
         return halving(plan, team, input, own);
     }
@@ -27,10 +28,10 @@ pub(crate) fn reduce_scatter(
 /// In each round, two halves of a run of members trade the blocks that belong to the other half.
 fn halving(plan: &mut Schedule, team: impl Team, input: Blocks, own: Span) {
     let active = Folded::new(team, 0);
-    if let Some(deputy) = active.deputy() {
-        plan.send(deputy, input.whole());
+    if let Some(proxy) = active.proxy() {
+        plan.send(proxy, input.whole());
         plan.wait();
-        plan.recv(deputy, own);
+        plan.recv(proxy, own);
         return plan.wait();
     }
     if team.size() == 2 && own.slot != input.whole().slot {
@@ -38,11 +39,11 @@ fn halving(plan: &mut Schedule, team: impl Team, input: Blocks, own: Span) {
         let peer = 1 - team.me();
         plan.send(team.address(peer), input.block(peer));
         let mut partial = Partial::new(input.block(team.me()), own);
-        return partial.absorb_all(plan, team.address(peer), peer == 0);
+        return partial.combine_all(plan, team.address(peer), peer == 0);
     }
     let result = input.moved_to(plan.scratch(input.whole().len));
     let mut partial = Partial::new(input.whole(), result.whole());
-    active.absorb_twin(plan, &mut partial);
+    active.combine_partner(plan, &mut partial);
     for distance in distances(active.size()).rev() {
         let half_of = |member: u32| {
             let first = member & !(distance - 1);
@@ -50,10 +51,10 @@ fn halving(plan: &mut Schedule, team: impl Team, input: Blocks, own: Span) {
         };
         let (me, peer) = (active.me(), active.me() ^ distance);
         plan.send(active.address(peer), partial.now().part(half_of(peer)));
-        partial.absorb(plan, active.address(peer), peer < me, half_of(me));
+        partial.combine(plan, active.address(peer), peer < me, half_of(me));
     }
-    if let Some(twin) = active.twin() {
-        plan.send(team.address(twin), result.block(twin));
+    if let Some(partner) = active.partner() {
+        plan.send(team.address(partner), result.block(partner));
     }
     plan.copy(result.block(team.me()), own);
     plan.wait();

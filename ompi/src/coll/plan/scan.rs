@@ -33,7 +33,7 @@ fn scan_from(plan: &mut Schedule, team: impl Team, first: u32, input: Span, outp
             plan.send(team.address(me + distance), partial.now());
         }
         if me >= first + distance {
-            partial.absorb_all(plan, team.address(me - distance), true);
+            partial.combine_all(plan, team.address(me - distance), true);
         }
     }
     plan.copy(partial.now(), output);

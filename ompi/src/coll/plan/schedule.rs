@@ -28,22 +28,22 @@ pub(crate) enum Step {
     Wait,
 }
 
-/// A collective of the ranks of one host. `root` counts among them.
+/// A collective of the ranks of one host. `root` is a member's number among those ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HostStep {
     Barrier,
-    /// No rank goes on before the first one is here.
+    /// No rank goes on before the host's first rank has reached this step.
     Release,
     Bcast {
         data: Span,
         root: u32,
     },
-    /// `output` matters only at the root. With `is_shared`, the result will go to every rank.
+    /// `output` matters only at the root. With `for_allreduce`, the result will go to every rank.
     Reduce {
         input: Span,
         output: Span,
         root: u32,
-        is_shared: bool,
+        for_allreduce: bool,
     },
 }
 
@@ -53,10 +53,10 @@ impl HostStep {
         match self {
             Self::Barrier | Self::Release => self,
             Self::Bcast { data, root } => Self::Bcast { data: map(data), root },
-            Self::Reduce { input, output, root, is_shared } => {
+            Self::Reduce { input, output, root, for_allreduce } => {
                 let mapped = map(output);
                 let input = if input == output { mapped } else { map(input) };
-                Self::Reduce { input, output: mapped, root, is_shared }
+                Self::Reduce { input, output: mapped, root, for_allreduce }
             }
         }
     }
@@ -103,7 +103,7 @@ impl Default for Cutoffs {
 
 /// One rank's part in a collective.
 ///
-/// Empty messages are left out, on both sides alike; [`Schedule::signal`] is the exception.
+/// Empty messages are left out by sender and receiver alike, except those of [`Schedule::signal`].
 #[derive(Debug, Default)]
 pub(crate) struct Schedule {
     steps: Vec<Step>,

@@ -1,4 +1,4 @@
-//! Reductions by messages that combine their operands in the order that a segment uses.
+//! Reductions by messages that combine their operands in the same order as a collective segment.
 //!
 //! A communicator gets its segment only after some calls, and only if there is memory for one. With
 //! these algorithms the bits of a floating-point result do not depend on that.
@@ -17,7 +17,7 @@ pub(crate) const RADIX: usize = 8;
 pub(crate) const SLICED: usize = 16 << 10;
 
 /// The longest message, which bounds the scratch memory however long the vector is.
-const SEGMENT: usize = if cfg!(test) { 16 } else { 128 << 10 };
+const LONGEST_CHUNK: usize = if cfg!(test) { 16 } else { 128 << 10 };
 
 /// The children of `member` in the tree of `size` members that has `root` at its top.
 pub(crate) fn children(
@@ -34,11 +34,11 @@ fn parent(member: usize, root: usize, size: usize) -> Option<usize> {
     place.checked_sub(1).map(|above| (above / RADIX + root) % size)
 }
 
-fn segment_len(op: Operation) -> usize {
-    (SEGMENT / op.width).max(1) * op.width
+fn chunk_len(op: Operation) -> usize {
+    (LONGEST_CHUNK / op.width).max(1) * op.width
 }
 
-fn segments(len: usize, longest: usize) -> impl Iterator<Item = Range<usize>> {
+fn chunks(len: usize, longest: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(longest).map(move |start| start..len.min(start + longest))
 }
 
@@ -54,9 +54,9 @@ pub(crate) fn reduce(
 ) {
     let (me, root, size) = (team.me() as usize, root as usize, team.size() as usize);
     let (children, parent) = (children(me, root, size), parent(me, root, size));
-    let room = if children.clone().next().is_some() { segment_len(op).min(input.len) } else { 0 };
+    let room = if children.clone().next().is_some() { chunk_len(op).min(input.len) } else { 0 };
     let (incoming, partial) = (plan.scratch(room), plan.scratch(room));
-    for bytes in segments(input.len, segment_len(op)) {
+    for bytes in chunks(input.len, chunk_len(op)) {
         let mut left = input.part(bytes.clone());
         for child in children.clone() {
             let (right, out) = match parent {
@@ -101,9 +101,9 @@ pub(crate) fn allreduce_by_slices(
     op: Operation,
 ) {
     let (me, size) = (team.me(), team.size() as usize);
-    let longest = segment_len(op).min((input.len / op.width).div_ceil(size).max(1) * op.width);
+    let longest = chunk_len(op).min((input.len / op.width).div_ceil(size).max(1) * op.width);
     let operands: Vec<Span> = (0..size).map(|_| plan.scratch(longest)).collect();
-    for bytes in segments(input.len, longest * size) {
+    for bytes in chunks(input.len, longest * size) {
         let slice = |vector: Span, member: u32| {
             let start = (bytes.start + member as usize * longest).min(bytes.end);
             vector.part(start..bytes.end.min(start + longest))

@@ -99,7 +99,8 @@ impl<'a> Blocks<'a> {
     }
 }
 
-/// Where blocks of these lengths start when laid end to end, and last their total length.
+/// The offsets at which blocks of these lengths start when laid end to end, followed by their total
+/// length.
 pub(crate) fn cuts(lens: impl IntoIterator<Item = usize>) -> SmallVec<[usize; 32]> {
     let ends = lens.into_iter().scan(0, |end, len| {
         *end += len;

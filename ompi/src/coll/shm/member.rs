@@ -1,42 +1,34 @@
-//! A rank's place at a segment during one collective: the segment's steps, with waiting added.
+//! A rank's part in one collective on a segment. It adds waiting and waking to the segment's steps.
 
 use opal::btl::sm::coll_segment::{CollSegment, Post};
 use opal::buffer::Buffer;
 use opal::sys::copy::Store;
 
-use super::{Node, Shared, detached};
+use super::{CommSegment, comm_segment, detached};
 use crate::coll::Kind;
-use crate::core::{Awaited, Core, CoreGuard};
+use crate::core::{Awaited, CoreGuard};
 use crate::mtl::Mtl;
 use crate::request::CommId;
 use crate::{Error, ErrorClass, Result};
 
-/// How often a rank looks at the segment alone, for a few microseconds, before it polls as well.
+/// How often a rank polls only the segment, for a few microseconds, before it makes full progress.
 const DIRECT_POLLS: usize = 128;
 
-/// A post's total has the kind of its collective above this many bits.
+/// A post's total holds the length in this many low bits, and the kind of collective above them.
 const LENGTH_BITS: u32 = 52;
-
-#[inline(always)]
-pub(super) fn shared(core: &mut Core, comm: CommId) -> &mut Shared {
-    match core.comms[comm.0 as usize].upper.get_mut::<Node>() {
-        Node::Ready(shared) | Node::Detached(shared) => shared,
-        _ => unreachable!("a member takes part only on a segment that is ready"),
-    }
-}
 
 pub(super) struct Member<'i, 'e> {
     core: &'i mut CoreGuard<'e>,
     comm: CommId,
-    /// The kind, as it stands in a total.
-    mark: usize,
+    /// The kind of collective, shifted to its position in a post's total.
+    kind_bits: usize,
     pub me: usize,
     pub size: usize,
 }
 
 impl<'i, 'e> Member<'i, 'e> {
     #[inline(always)]
-    pub fn take(core: &'i mut CoreGuard<'e>, comm: CommId, kind: Kind) -> Self {
+    pub fn enter(core: &'i mut CoreGuard<'e>, comm: CommId, kind: Kind) -> Self {
         // A rank that is always the last to come never waits, and must still serve its requests.
         if !core.mtl.is_idle() {
             core.drain();
@@ -44,14 +36,14 @@ impl<'i, 'e> Member<'i, 'e> {
             core.uninterrupted(CoreGuard::run_tasks);
         }
         core.transports.network.flush();
-        let segment = &shared(core, comm).segment;
+        let segment = &comm_segment(core, comm).segment;
         let (me, size) = (segment.me(), segment.size());
-        Self { core, comm, mark: (kind as usize) << LENGTH_BITS, me, size }
+        Self { core, comm, kind_bits: (kind as usize) << LENGTH_BITS, me, size }
     }
 
     #[inline(always)]
-    pub fn shared(&mut self) -> &mut Shared {
-        shared(self.core, self.comm)
+    pub fn state(&mut self) -> &mut CommSegment {
+        comm_segment(self.core, self.comm)
     }
 
     /// The other members, in rank order.
@@ -64,7 +56,7 @@ impl<'i, 'e> Member<'i, 'e> {
     /// Goes on to the next step, in which this rank only reads.
     #[inline(always)]
     pub fn step(&mut self) {
-        let segment = &mut self.shared().segment;
+        let segment = &mut self.state().segment;
         segment.advance();
         if segment.take_awaited() {
             self.wake_members();
@@ -79,7 +71,7 @@ impl<'i, 'e> Member<'i, 'e> {
         len: usize,
         fill: impl FnOnce(&mut [u8], Store),
     ) -> Result<()> {
-        self.shared().segment.advance();
+        self.state().segment.advance();
         self.fill(total, len, fill)
     }
 
@@ -91,11 +83,11 @@ impl<'i, 'e> Member<'i, 'e> {
         len: usize,
         fill: impl FnOnce(&mut [u8], Store),
     ) -> Result<()> {
-        let total = total | self.mark;
-        let mut segment = &mut self.shared().segment;
+        let total = total | self.kind_bits;
+        let mut segment = &mut self.state().segment;
         if segment.slow_reader(len).is_some() {
             self.wait(&mut |segment| segment.slow_reader(len))?;
-            segment = &mut self.shared().segment;
+            segment = &mut self.state().segment;
         }
         segment.post(total, len, fill);
         if segment.take_awaited() {
@@ -116,7 +108,7 @@ impl<'i, 'e> Member<'i, 'e> {
             return detached::send_segment_update(self.core, self.comm);
         }
         for at in 0..self.size - 1 {
-            let link = self.shared().links[at];
+            let link = self.state().links[at];
             if let Some(port) = self.core.transports.port(link) {
                 port.wake();
             }
@@ -126,18 +118,18 @@ impl<'i, 'e> Member<'i, 'e> {
     /// Waits for what `member` posts in this step.
     #[inline(always)]
     pub fn read(&mut self, member: usize) -> Result<Post<'_>> {
-        let mark = self.mark;
-        let post = self.read_marked(member)?;
-        match post.total ^ mark {
+        let kind_bits = self.kind_bits;
+        let post = self.read_with_kind(member)?;
+        match post.total ^ kind_bits {
             total if total >> LENGTH_BITS == 0 => Ok(Post { total, ..post }),
-            _ => Err(disagreement(member, post.total, mark)),
+            _ => Err(disagreement(member, post.total, kind_bits)),
         }
     }
 
     #[inline(always)]
-    fn read_marked(&mut self, member: usize) -> Result<Post<'_>> {
+    fn read_with_kind(&mut self, member: usize) -> Result<Post<'_>> {
         let polls = if self.core.wait_policy.oversubscribed { 1 } else { DIRECT_POLLS };
-        let segment = &self.shared().segment;
+        let segment = &self.state().segment;
         let arrived = (0..polls).any(|_| {
             segment.has_posted(member) || {
                 std::hint::spin_loop();
@@ -147,14 +139,14 @@ impl<'i, 'e> Member<'i, 'e> {
         if !arrived {
             self.wait(&mut |segment| (!segment.has_posted(member)).then_some(member))?;
         }
-        Ok(self.shared().segment.read(member))
+        Ok(self.state().segment.read(member))
     }
 
-    /// As [`Member::read`], for a piece of a whole that must be `total` bytes long.
+    /// Waits for what `member` posts in this step, which must be a piece of `total` bytes in all.
     #[inline(always)]
     pub fn read_part_of(&mut self, member: usize, total: usize) -> Result<&[u8]> {
-        let total = total | self.mark;
-        let post = self.read_marked(member)?;
+        let total = total | self.kind_bits;
+        let post = self.read_with_kind(member)?;
         if post.total == total {
             Ok(post.bytes)
         } else {
@@ -166,7 +158,7 @@ impl<'i, 'e> Member<'i, 'e> {
     #[inline(never)]
     fn wait(&mut self, missing: &mut dyn FnMut(&mut CollSegment) -> Option<usize>) -> Result<()> {
         // Two members may wait for each other's step, so ours must be known before we sleep.
-        if self.shared().segment.take_awaited() {
+        if self.state().segment.take_awaited() {
             self.wake_members();
         }
         let comm = self.comm;
@@ -175,7 +167,7 @@ impl<'i, 'e> Member<'i, 'e> {
                 return true;
             }
             let about_to_sleep = core.transports.sm().is_about_to_sleep();
-            let segment = &mut shared(core, comm).segment;
+            let segment = &mut comm_segment(core, comm).segment;
             match missing(segment) {
                 Some(member) if about_to_sleep => {
                     segment.await_member(member);
@@ -185,7 +177,7 @@ impl<'i, 'e> Member<'i, 'e> {
             }
         })?;
         while detached::is_detached(self.core, comm)
-            && let Some(member) = missing(&mut self.shared().segment)
+            && let Some(member) = missing(&mut self.state().segment)
         {
             detached::receive_segment_update(self.core, comm, member);
         }
@@ -193,7 +185,7 @@ impl<'i, 'e> Member<'i, 'e> {
     }
 }
 
-/// The error for two totals that differ, with or without their marks.
+/// The error for two totals that differ. They may or may not include the kind of collective.
 #[cold]
 pub(super) fn disagreement(member: usize, theirs: usize, ours: usize) -> Error {
     let kind = |total: usize| {

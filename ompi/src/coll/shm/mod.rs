@@ -19,44 +19,55 @@ pub(super) use reducing::*;
 pub(crate) use setup::*;
 
 use super::plan::segment_order::{RADIX, children};
+use crate::core::Core;
+use crate::request::CommId;
 use crate::scratch::Aligned;
 
-/// Up to this many members all read each other. Beyond it, a tree has this many children a node.
+/// Up to this many members, all read each other's posts. More members form a tree of this radix.
 const FLAT: usize = RADIX;
 
 /// Whether a communicator has a segment.
 #[derive(Default)]
-pub(crate) enum Node {
+pub(crate) enum SegmentState {
     /// No collective has asked for one yet.
     #[default]
     Untried,
-    /// It cannot have one, and its collectives go by messages.
+    /// The communicator cannot have a segment, so its collectives use messages.
     Unavailable,
-    /// It may get one later. Until then its collectives go by messages.
+    /// The communicator may get a segment later. Until then its collectives use messages.
     Counting {
         /// The calls so far that could have used a segment.
         calls: u64,
         /// The number of calls at which the members next try to make one.
         due: u64,
     },
-    Ready(Box<Shared>),
-    /// Its members have been restored apart, and each has a copy of the segment.
-    Detached(Box<Shared>),
+    Ready(Box<CommSegment>),
+    /// A restore has put the members on different hosts, and each has its own copy of the segment.
+    Detached(Box<CommSegment>),
 }
 
 /// A communicator's segment, and what goes with it.
-pub(crate) struct Shared {
+pub(crate) struct CommSegment {
     segment: CollSegment,
     /// The links to the other members, by which sleepers are woken.
     links: Vec<LinkId>,
     /// A partial result on its way up the tree.
     partial: Aligned,
-    /// The furthest step of any member, when the process was last saved while they were together.
+    /// The furthest step that any member had reached at the last snapshot in which they shared the
+    /// segment.
     furthest: u64,
-    /// Room for what another member says of its copy, once they are detached.
-    news: Aligned,
+    /// The receive buffer for the other members' updates, once the segment is detached.
+    update: Aligned,
     /// Counts the segment among those of the process, until it is dropped.
     _reservation: setup::Reservation,
+}
+
+#[inline(always)]
+fn comm_segment(core: &mut Core, comm: CommId) -> &mut CommSegment {
+    match core.comms[comm.0 as usize].upper.get_mut::<SegmentState>() {
+        SegmentState::Ready(state) | SegmentState::Detached(state) => state,
+        _ => unreachable!("a member takes part only on a segment that is ready"),
+    }
 }
 
 /// The pieces, as offset and length, in which `len` bytes pass over a segment: at least one, whole
@@ -67,7 +78,8 @@ fn pieces(len: usize, width: usize) -> impl Iterator<Item = (usize, usize)> {
     let piece = if len < 4 * SHORTEST {
         len
     } else {
-        // As in a ring, the number of pieces is best at the root of the length.
+        // More pieces overlap the copies better, but each has a fixed cost. A number of pieces that
+        // grows with the square root of the length balances the two.
         let even = len.div_ceil((len / SHORTEST).isqrt()).next_multiple_of(64 * width);
         even.min(CHUNK / width * width)
     };

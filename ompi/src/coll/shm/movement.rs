@@ -65,58 +65,58 @@ impl Member<'_, '_> {
 }
 
 #[inline]
-pub(in crate::coll) fn barrier_on_segment(core: &mut CoreGuard, comm: CommId) -> Result<()> {
-    let mut this = Member::take(core, comm, Kind::Barrier);
-    if this.size > FLAT {
-        return this.tree_barrier();
+pub(in crate::coll) fn barrier(core: &mut CoreGuard, comm: CommId) -> Result<()> {
+    let mut local = Member::enter(core, comm, Kind::Barrier);
+    if local.size > FLAT {
+        return local.tree_barrier();
     }
-    this.step_and_fill(0, 0, |_, _| {})?;
-    this.others().try_for_each(|member| this.read_part_of(member, 0).map(drop))
+    local.step_and_fill(0, 0, |_, _| {})?;
+    local.others().try_for_each(|member| local.read_part_of(member, 0).map(drop))
 }
 
 #[inline]
-pub(in crate::coll) fn bcast_on_segment(
+pub(in crate::coll) fn bcast(
     core: &mut CoreGuard,
     comm: CommId,
     data: &Buffer,
     root: u32,
 ) -> Result<()> {
-    Member::take(core, comm, Kind::Bcast).bcast(data, root as usize)
+    Member::enter(core, comm, Kind::Bcast).bcast(data, root as usize)
 }
 
-pub(in crate::coll) fn allgather_on_segment(
+pub(in crate::coll) fn allgather(
     core: &mut CoreGuard,
     comm: CommId,
     send: Option<Buffer>,
     recv: &Buffer,
 ) -> Result<()> {
-    let mut this = Member::take(core, comm, Kind::Allgather);
-    let block = recv.len() / this.size;
-    let own = recv.window(this.me * block, block);
+    let mut local = Member::enter(core, comm, Kind::Allgather);
+    let block = recv.len() / local.size;
+    let own = recv.window(local.me * block, block);
     for (offset, len) in pieces(block, 1) {
-        this.step_and_post(send.as_ref().unwrap_or(&own), offset, len)?;
+        local.step_and_post(send.as_ref().unwrap_or(&own), offset, len)?;
         if let Some(send) = &send {
             own.window(offset, len).copy_from(&send.window(offset, len));
         }
-        for member in this.others() {
-            recv.write(member * block + offset, this.read_part_of(member, block)?);
+        for member in local.others() {
+            recv.write(member * block + offset, local.read_part_of(member, block)?);
         }
     }
     Ok(())
 }
 
-/// For lengths that [`fits_alltoall`] allows. A member posts all blocks but its own.
+/// An all-to-all whose lengths [`fits_alltoall`] allows. A member posts all blocks but its own.
 #[inline]
-pub(in crate::coll) fn alltoall_on_segment(
+pub(in crate::coll) fn alltoall(
     core: &mut CoreGuard,
     comm: CommId,
     send: Option<Buffer>,
     recv: &Buffer,
 ) -> Result<()> {
-    let mut this = Member::take(core, comm, Kind::Alltoall);
-    let (me, total, block) = (this.me, recv.len(), recv.len() / this.size);
+    let mut local = Member::enter(core, comm, Kind::Alltoall);
+    let (me, total, block) = (local.me, recv.len(), recv.len() / local.size);
     let input = send.as_ref().unwrap_or(recv);
-    this.step_and_fill(total, total - block, |out, store| {
+    local.step_and_fill(total, total - block, |out, store| {
         let (before, after) = out.split_at_mut(me * block);
         input.share(0, before, store);
         input.share((me + 1) * block, after, store);
@@ -124,9 +124,9 @@ pub(in crate::coll) fn alltoall_on_segment(
     if let Some(send) = &send {
         recv.window(me * block, block).copy_from(&send.window(me * block, block));
     }
-    for member in this.others() {
+    for member in local.others() {
         let ours = (me - usize::from(me > member)) * block;
-        recv.write(member * block, &this.read_part_of(member, total)?[ours..][..block]);
+        recv.write(member * block, &local.read_part_of(member, total)?[ours..][..block]);
     }
     Ok(())
 }

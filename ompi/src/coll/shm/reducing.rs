@@ -9,7 +9,7 @@ use opal::op::Kernel;
 use super::member::Member;
 use super::{FLAT, children, pieces, setup};
 use crate::Result;
-use crate::coll::members::{self, Members};
+use crate::coll::members::Members;
 use crate::coll::plan::segment_order::{self, SLICED};
 use crate::coll::{Kind, Reduction, form};
 use crate::core::CoreGuard;
@@ -23,7 +23,8 @@ fn is_sliced(len: usize, size: usize, kernel: Kernel) -> bool {
 }
 
 impl Member<'_, '_> {
-    /// `out = own op` the posts of `members` in this step, which are pieces of `total` bytes.
+    /// Combines `own` with the posts of `members` in this step, from left to right, into `out`.
+    /// Each post is a piece of a vector of `total` bytes.
     fn fold_posts(
         &mut self,
         kernel: Kernel,
@@ -52,8 +53,8 @@ impl Member<'_, '_> {
         let (me, len) = (self.me, out.len());
         // In place, `out` holds this member's operand until its turn.
         let lower = if me >= 2 && own.aliases(out) {
-            self.shared().partial.grow_to(len);
-            self.shared().partial.window(0, len)
+            self.state().partial.grow_to(len);
+            self.state().partial.window(0, len)
         } else {
             out.clone()
         };
@@ -61,7 +62,7 @@ impl Member<'_, '_> {
             if member != me {
                 self.read_part_of(member, total)?;
             }
-            let segment = &self.shared().segment;
+            let segment = &self.state().segment;
             let operand = |member| match member == me {
                 true => Operand::Buffer(own),
                 false => Operand::Bytes(&segment.read(member).bytes[skip(member)..][..len]),
@@ -87,7 +88,7 @@ impl Member<'_, '_> {
         }
         // A reader may have taken our own post out of our cache, so we use the original if we can.
         let original = (self.me < 2 || !input.aliases(output)).then_some(self.me);
-        let segment = &self.shared().segment;
+        let segment = &self.state().segment;
         let operand = |member| match original == Some(member) {
             true => Operand::Buffer(input),
             false => Operand::Bytes(segment.read(member).bytes),
@@ -150,8 +151,8 @@ impl Member<'_, '_> {
             let out = if self.me == root {
                 output.window(offset, len)
             } else {
-                self.shared().partial.grow_to(len);
-                self.shared().partial.window(0, len)
+                self.state().partial.grow_to(len);
+                self.state().partial.window(0, len)
             };
             let own = input.window(offset, len);
             let folded = self.fold_posts(kernel, (&own, &out), total, children.clone());
@@ -166,25 +167,25 @@ impl Member<'_, '_> {
 }
 
 #[inline]
-pub(in crate::coll) fn allreduce_on_segment(
+pub(in crate::coll) fn allreduce(
     core: &mut CoreGuard,
     comm: CommId,
     send: Option<Buffer>,
     recv: &Buffer,
     kernel: Kernel,
 ) -> Result<()> {
-    let mut this = Member::take(core, comm, Kind::Allreduce);
+    let mut local = Member::enter(core, comm, Kind::Allreduce);
     let input = send.as_ref().unwrap_or(recv);
-    if is_sliced(recv.len(), this.size, kernel) {
-        this.allreduce_sliced(kernel, input, recv)
-    } else if recv.len() < SLICED && this.size <= FLAT {
-        this.allreduce_flat(kernel, input, recv)
+    if is_sliced(recv.len(), local.size, kernel) {
+        local.allreduce_sliced(kernel, input, recv)
+    } else if recv.len() < SLICED && local.size <= FLAT {
+        local.allreduce_flat(kernel, input, recv)
     } else {
-        this.reduce(kernel, input, recv, 0).and(this.bcast(recv, 0))
+        local.reduce(kernel, input, recv, 0).and(local.bcast(recv, 0))
     }
 }
 
-/// Gives the bits of [`CoreGuard::allreduce_on_segment`], by messages.
+/// An allreduce by messages whose result has the same bits as that of [`allreduce`] on a segment.
 #[inline(never)]
 pub(in crate::coll) fn allreduce_in_segment_order(
     core: &mut CoreGuard,
@@ -194,8 +195,8 @@ pub(in crate::coll) fn allreduce_in_segment_order(
     (reduction, kernel): (&Reduction, Kernel),
 ) -> Result<()> {
     form::run_schedule(core, comm, Kind::Allreduce, Some(reduction), |run| {
-        let (output, op) = (run.bind(recv), reduction.operation());
-        let (input, plan) = (run.bind_or(send, output), &mut run.plan);
+        let (input, output) = run.bind_pair(send, recv);
+        let (plan, op) = (&mut run.plan, reduction.operation());
         match is_sliced(output.len, team.size as usize, kernel) {
             true => segment_order::allreduce_by_slices(plan, team, input, output, op),
             false => segment_order::allreduce_by_tree(plan, team, input, output, op),
@@ -213,16 +214,16 @@ pub(in crate::coll) fn reduce_in_segment_order(
     reduction: &Reduction,
     root: u32,
 ) -> Result<bool> {
-    let (Some(kernel), members) = (reduction.kernel(), members::members(core, comm)?) else {
+    let (Some(kernel), members) = (reduction.kernel(), Members::of(core, comm)?) else {
         return Ok(false);
     };
     let input = send.as_ref().unwrap_or(recv);
     if setup::wants_segment(core, comm, members)? {
-        Member::take(core, comm, Kind::Reduce).reduce(kernel, input, recv, root as usize)?;
+        Member::enter(core, comm, Kind::Reduce).reduce(kernel, input, recv, root as usize)?;
     } else if setup::keeps_segment_order(core, comm) {
         form::run_schedule(core, comm, Kind::Reduce, Some(reduction), |run| {
-            let (output, op) = (run.bind(recv.clone()), reduction.operation());
-            let input = run.bind_or(send.clone(), output);
+            let (input, output) = run.bind_pair(send.clone(), recv.clone());
+            let op = reduction.operation();
             segment_order::reduce(&mut run.plan, members.team, input, output, op, root);
         })?;
     } else {

@@ -14,10 +14,10 @@ use opal::op::Op;
 use opal::sys::memfd;
 use orte::proto::name::Name;
 
-use super::{Node, Shared};
+use super::{CommSegment, SegmentState};
 use crate::Result;
 use crate::coll::members::Members;
-use crate::coll::{Blocking, Reduction, flat};
+use crate::coll::{Kind, Reduction, form, plan};
 use crate::core::{Core, CoreGuard};
 use crate::request::CommId;
 use crate::scratch::Aligned;
@@ -64,14 +64,14 @@ impl CollSegments {
 /// Whether a valid communicator has a segment already. If it has none yet, this counts the call.
 #[inline(always)]
 pub(in crate::coll) fn has_segment(core: &mut CoreGuard, comm: CommId) -> bool {
-    core.comm_mut(comm).is_ok_and(|comm| match comm.upper.get_mut::<Node>() {
-        Node::Ready(_) => true,
-        Node::Detached(shared) => shared.is_needed(),
-        Node::Counting { calls, .. } => {
+    core.comm_mut(comm).is_ok_and(|comm| match comm.upper.get_mut::<SegmentState>() {
+        SegmentState::Ready(_) => true,
+        SegmentState::Detached(state) => state.is_needed(),
+        SegmentState::Counting { calls, .. } => {
             *calls += 1;
             false
         }
-        Node::Untried | Node::Unavailable => false,
+        SegmentState::Untried | SegmentState::Unavailable => false,
     })
 }
 
@@ -83,37 +83,38 @@ pub(in crate::coll) fn wants_segment(
     comm: CommId,
     members: Members,
 ) -> Result<bool> {
-    match core.comm(comm)?.upper.get::<Node>() {
-        Node::Ready(_) => Ok(true),
-        Node::Detached(shared) => Ok(shared.is_needed()),
-        Node::Unavailable => Ok(false),
-        Node::Untried | Node::Counting { .. } => count_call(core, comm, members),
+    match core.comm(comm)?.upper.get::<SegmentState>() {
+        SegmentState::Ready(_) => Ok(true),
+        SegmentState::Detached(state) => Ok(state.is_needed()),
+        SegmentState::Unavailable => Ok(false),
+        SegmentState::Untried | SegmentState::Counting { .. } => count_call(core, comm, members),
     }
 }
 
-/// Whether reductions that go by messages must give the bits that a segment would, since other
-/// calls on this communicator may use one. It is known once [`CoreGuard::wants_segment`] has run.
+/// Whether reductions by messages must give the same bits as a segment would, since other calls on
+/// this communicator may use one. The answer is valid once [`wants_segment`] has run.
 pub(in crate::coll) fn keeps_segment_order(core: &Core, comm: CommId) -> bool {
-    core.comm(comm).is_ok_and(|comm| !matches!(*comm.upper.get::<Node>(), Node::Unavailable))
+    core.comm(comm)
+        .is_ok_and(|comm| !matches!(*comm.upper.get::<SegmentState>(), SegmentState::Unavailable))
 }
 
 #[inline(never)]
 fn count_call(core: &mut CoreGuard, comm: CommId, members: Members) -> Result<bool> {
-    let (calls, due) = match *core.comm(comm)?.upper.get::<Node>() {
-        Node::Counting { calls, due } => (calls + 1, due),
+    let (calls, due) = match *core.comm(comm)?.upper.get::<SegmentState>() {
+        SegmentState::Counting { calls, due } => (calls + 1, due),
         _ if !started_together(core, comm, members)? => {
-            *core.comm_mut(comm)?.upper.get_mut() = Node::Unavailable;
+            *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Unavailable;
             return Ok(false);
         }
         _ if core.is_part_of_world(comm) => (1, 1),
         _ => (1, FIRST_ATTEMPT),
     };
     if calls < due {
-        *core.comm_mut(comm)?.upper.get_mut() = Node::Counting { calls, due };
+        *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Counting { calls, due };
         return Ok(false);
     }
     let due = calls + (FIRST_ATTEMPT * calls).min(LONGEST_RETRY);
-    *core.comm_mut(comm)?.upper.get_mut() = Node::Counting { calls, due };
+    *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Counting { calls, due };
     let reservation = core.upper.get::<CollSegments>().reserve(members.team.size as usize);
     // The wait for the memory has a time limit, so it starts after this vote, when all are here.
     let (true, Some(reservation)) =
@@ -135,7 +136,7 @@ fn started_together(core: &Core, comm: CommId, members: Members) -> Result<bool>
         && core.comm(comm)?.group().names().all(is_here))
 }
 
-/// Says whether every member got the segment.
+/// Creates and maps the segment, and returns whether every member has succeeded.
 fn set_up_segment(
     core: &mut CoreGuard,
     comm: CommId,
@@ -147,7 +148,7 @@ fn set_up_segment(
     let label = core.comm(comm)?.context().collective().to_bits();
     // A restore may have moved the members apart.
     let segment = match links.iter().all(|&link| core.transports.port(link).is_some()) {
-        true => share(core, label, members, &links),
+        true => share_memory(core, label, members, &links),
         false => Err(io::ErrorKind::NotConnected.into()),
     };
     let segment = segment.inspect_err(|error| tracing::debug!("no segment: {error}")).ok();
@@ -155,14 +156,16 @@ fn set_up_segment(
     else {
         return Ok(false);
     };
-    let (partial, news) = Default::default();
-    let shared = Shared { segment, links, partial, furthest: 0, news, _reservation: reservation };
-    *core.comm_mut(comm)?.upper.get_mut() = Node::Ready(Box::new(shared));
+    let (partial, update) = Default::default();
+    let state =
+        CommSegment { segment, links, partial, furthest: 0, update, _reservation: reservation };
+    *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Ready(Box::new(state));
     Ok(true)
 }
 
-/// The first member makes the memory, and tells every other of it, or that there is none.
-fn share(
+/// Maps the segment's memory. The first member creates it, and sends every other member either the
+/// descriptor or word that there is none.
+fn share_memory(
     core: &mut CoreGuard,
     label: u64,
     members: Members,
@@ -190,7 +193,10 @@ fn all_agree(core: &mut CoreGuard, comm: CommId, members: Members, yes: bool) ->
     memory.grow_to(1);
     let (vote, mut outcome) = (memory.window(0, 1), [u8::from(yes)]);
     vote.write(0, &outcome);
-    flat::allreduce_by_messages(core, Blocking, comm, members, None, vote.clone(), &all)?;
+    form::run_schedule(core, comm, Kind::Allreduce, Some(&all), |run| {
+        let vote = run.bind(vote.clone());
+        plan::allreduce(&mut run.plan, members.team, vote, vote, all.operation());
+    })?;
     vote.read(0, &mut outcome);
     Ok(outcome == [1])
 }

@@ -240,10 +240,10 @@ impl Pe {
                 // SAFETY: the caller lends the word until `completion`.
                 let old = fetch.map(|fetch| unsafe { Buffer::bytes(fetch.cast(), size) });
                 let mut core = self.network(remote);
-                let ticket = osc::update(&mut core, remote.place(0), change, operand, old);
-                self.or_end_job(osc::deliver(&mut core, remote.place(0)));
+                let op_id = osc::update(&mut core, remote.place(0), change, operand, old);
+                self.or_end_job(osc::ensure_delivery(&mut core, remote.place(0)));
                 if completion == Completion::Blocking {
-                    self.or_end_job(osc::complete(&mut core, ticket));
+                    self.or_end_job(osc::complete(&mut core, op_id));
                 }
             }
         }

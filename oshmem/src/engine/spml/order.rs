@@ -43,7 +43,7 @@ impl Pe {
         if self.traffic.mixed.load(Relaxed) {
             self.or_end_job(osc::flush_all(&mut core))
         } else {
-            osc::order(&mut core)
+            osc::fence(&mut core)
         }
     }
 

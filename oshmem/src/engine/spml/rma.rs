@@ -129,10 +129,10 @@ impl Pe {
                 // SAFETY: the caller lends the bytes until `completion`.
                 let from = unsafe { Buffer::bytes(source.cast_mut(), len) };
                 let mut core = self.network(remote);
-                let ticket = osc::put(&mut core, remote.place(0), from);
-                self.or_end_job(osc::deliver(&mut core, remote.place(0)));
+                let op_id = osc::put(&mut core, remote.place(0), from);
+                self.or_end_job(osc::ensure_delivery(&mut core, remote.place(0)));
                 if completion == Completion::Blocking {
-                    self.or_end_job(osc::complete(&mut core, ticket));
+                    self.or_end_job(osc::complete(&mut core, op_id));
                 }
             }
         }
@@ -184,9 +184,9 @@ impl Pe {
                 // SAFETY: the caller lends the bytes until `completion`.
                 let into = unsafe { Buffer::bytes(dest, len) };
                 let mut core = self.network(remote);
-                let ticket = osc::get(&mut core, remote.place(0), into);
+                let op_id = osc::get(&mut core, remote.place(0), into);
                 if completion == Completion::Blocking {
-                    self.or_end_job(osc::complete(&mut core, ticket));
+                    self.or_end_job(osc::complete(&mut core, op_id));
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! Puts and gets of evenly spaced elements.
 
 use ompi::core::CoreGuard;
-use ompi::osc::{self, Place};
-use ompi::rma::Ticket;
+use ompi::osc::{self, Location};
+use ompi::rma::OpId;
 use opal::buffer::Buffer;
 
 use super::Completion::Blocking;
@@ -163,21 +163,21 @@ impl Pe {
         (local, here): (*mut u8, Layout),
         width: usize,
         count: usize,
-        operation: impl Fn(&mut CoreGuard<'static>, Place, Buffer) -> Ticket,
+        operation: impl Fn(&mut CoreGuard<'static>, Location, Buffer) -> OpId,
     ) {
         let mut core = self.network(remote);
-        let mut tickets = Vec::with_capacity(count.min(WINDOW));
+        let mut op_ids = Vec::with_capacity(count.min(WINDOW));
         for index in 0..count {
             let place = remote.place(there.first.wrapping_add_signed(there.to(index)));
-            // SAFETY: the caller's promise, and the ticket is complete before we return.
+            // SAFETY: the caller's promise, and the ID is complete before we return.
             let element = unsafe { Buffer::bytes(local.offset(here.to(index)), width) };
-            tickets.push(operation(&mut core, place, element));
-            if tickets.len() == WINDOW || index + 1 == count {
-                self.or_end_job(osc::complete_all(&mut core, &tickets));
-                tickets.clear();
+            op_ids.push(operation(&mut core, place, element));
+            if op_ids.len() == WINDOW || index + 1 == count {
+                self.or_end_job(osc::complete_all(&mut core, &op_ids));
+                op_ids.clear();
             }
         }
-        self.or_end_job(osc::deliver(&mut core, remote.place(0)));
+        self.or_end_job(osc::ensure_delivery(&mut core, remote.place(0)));
     }
 }
 

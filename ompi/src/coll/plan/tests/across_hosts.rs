@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::super::{
-    self as plan, Address, Blocks, Placement, Position, Schedule, Span, Step, across, cuts,
+    self as plan, Address, Blocks, Placement, Position, Schedule, Span, Step, cuts, hier,
     team::Team,
 };
 use super::sim::{Job, Rank, WIDTH};
@@ -78,7 +78,10 @@ fn one_host_and_one_rank_a_host_need_no_leaders() {
 fn ranks_are_listed_host_by_host() {
     let placement = Placement::of([9, 2, 9, 5, 2, 9].into_iter()).unwrap();
     assert!((0..6).map(|place| placement.rank_at(place)).eq([0, 2, 5, 1, 4, 3]));
-    assert_eq!((placement.hosts(), placement.fullest(), placement.is_consecutive()), (3, 3, false));
+    assert_eq!(
+        (placement.hosts(), placement.max_per_host(), placement.is_consecutive()),
+        (3, 3, false)
+    );
 }
 
 #[test]
@@ -129,7 +132,7 @@ fn gather_and_scatter_keep_rank_order() {
             let whole = if me == root { rank.output(&blocks.concat()) } else { Span::EMPTY };
             let place = Blocks::even(whole, case.size).block(me);
             let own = rank.input_or_at(case.in_place && me == root, place, &blocks[me as usize]);
-            across::gather(&mut rank.plan, at, own, whole);
+            hier::gather(&mut rank.plan, at, own, whole);
         });
         case.run(root, |rank, at, me| {
             let whole = if me == root { rank.input(&blocks.concat()) } else { Span::EMPTY };
@@ -137,7 +140,7 @@ fn gather_and_scatter_keep_rank_order() {
                 true => Blocks::even(whole, case.size).block(root),
                 false => rank.output(&blocks[me as usize]),
             };
-            across::scatter(&mut rank.plan, at, whole, own);
+            hier::scatter(&mut rank.plan, at, whole, own);
         });
     });
 }
@@ -154,7 +157,7 @@ fn every_rank_gets_all_blocks_in_the_order_of_places() {
             let sorted = Blocks::at(whole, &cuts);
             let place = sorted.block(at.host.places().start + at.host.me());
             let own = rank.input_or_at(case.in_place, place, &blocks[me as usize]);
-            across::allgather(&mut rank.plan, at, own, sorted);
+            hier::allgather_sorted(&mut rank.plan, at, own, sorted);
         });
     });
 }
@@ -168,7 +171,7 @@ fn alltoall_transposes() {
             let column: Vec<u8> = rows.iter().flat_map(|row| row[me as usize].clone()).collect();
             let output = rank.output(&column);
             let input = rank.input_or_at(case.in_place, output, &rows[me as usize].concat());
-            across::alltoall(&mut rank.plan, at, input, output);
+            hier::alltoall(&mut rank.plan, at, input, output);
         });
     });
 }
@@ -177,16 +180,16 @@ fn alltoall_transposes() {
 fn a_leader_of_a_thousand_hosts_takes_few_steps() {
     const SIZE: u32 = 64 * 1024;
     let placement = Placement::of((0..SIZE).map(|rank| rank / 64)).unwrap();
-    assert!(placement.is_consecutive() && !across::relays_alltoall(&placement, 8));
+    assert!(placement.is_consecutive() && !hier::relays_alltoall(&placement, 8));
     let (own, whole) = (Span::given(0, 8), Span::given(1, SIZE as usize * 8));
     for rank in [0, 7, SIZE / 2, SIZE - 1] {
         let mut plan = Schedule::default();
-        across::gather(&mut plan, placement.position(rank, 7), own, whole);
-        across::scatter(&mut plan, placement.position(rank, 7), whole, own);
+        hier::gather(&mut plan, placement.position(rank, 7), own, whole);
+        hier::scatter(&mut plan, placement.position(rank, 7), whole, own);
         let sorted = Blocks::even(whole, SIZE);
         // The broadcast within a host is left out, since a segment does it in one step.
         plan.delegates_host = true;
-        across::allgather(&mut plan, placement.position(rank, 0), own, sorted);
+        hier::allgather_sorted(&mut plan, placement.position(rank, 0), own, sorted);
         assert!((1..3 * (64 + 40)).contains(&plan.steps().len()), "{}", plan.steps().len());
     }
 }

@@ -6,7 +6,8 @@ use super::super::{self as plan, Blocks, Span, Whole, cuts, segment_order};
 use super::sim::{Job, Op, Rank, WIDTH};
 use super::{OPS, ORDERED, bytes, compose, even, lookup, ragged, reduced};
 
-/// It neither associates nor commutes, so a result shows how its operands were grouped.
+/// An operation that neither associates nor commutes, so a result shows how its operands were
+/// grouped.
 const UNGROUPABLE: Op = |a, b| a.rotate_left(5).wrapping_mul(31) ^ b;
 
 struct Case {

@@ -194,7 +194,7 @@ impl Job {
         order
     }
 
-    /// Completes one of a rank's receives, matching in order as the engine does.
+    /// Completes one of a rank's receives, matching in order as the library does.
     fn deliver_to(&mut self, receiver: usize) -> bool {
         for posted in 0..self.ranks[receiver].recvs.len() {
             let (from, into) = self.ranks[receiver].recvs[posted];

@@ -19,12 +19,12 @@ pub(crate) fn relays_blocks(block_len: usize) -> bool {
     block_len < 256 << 10
 }
 
-/// Whether an all-to-all goes through leaders. Each sorts all of its host's blocks alone and sends
-/// to every other, which pays only while that is little.
+/// Whether an all-to-all goes through leaders. Each leader sorts all of its host's blocks alone and
+/// sends to every other leader, which is faster only while there is little data.
 pub(crate) fn relays_alltoall(placement: &Placement, block_len: usize) -> bool {
-    /// Copying a shorter block costs no less.
+    /// A shorter block costs as much to copy as one of this length.
     const SHORTEST: usize = 32;
-    let blocks = placement.fullest() as usize * placement.size() as usize;
+    let blocks = placement.max_per_host() as usize * placement.size() as usize;
     block_len <= 1 << 10 && placement.hosts() <= 64 && blocks * block_len.max(SHORTEST) <= 1 << 20
 }
 
@@ -71,9 +71,9 @@ pub(crate) fn bcast(plan: &mut Schedule, at: Position, data: Span) {
     bcast_on_host(plan, at, data);
 }
 
-/// `output` matters only at the root. It combines host by host, as [`allreduce`] does.
+/// Combines the operands host by host, as [`allreduce`] does. `output` matters only at the root.
 pub(crate) fn reduce(plan: &mut Schedule, at: Position, input: Span, output: Span, op: Operation) {
-    let to = |output| HostStep::Reduce { input, output, root: at.leader, is_shared: false };
+    let to = |output| HostStep::Reduce { input, output, root: at.leader, for_allreduce: false };
     let Some(leaders) = at.leaders else {
         return on_host(plan, at, to(Span::EMPTY), Some(op));
     };
@@ -94,7 +94,7 @@ pub(crate) fn allreduce(
 ) {
     let mut share = input;
     if at.host.size() > 1 {
-        let step = HostStep::Reduce { input, output, root: at.leader, is_shared: true };
+        let step = HostStep::Reduce { input, output, root: at.leader, for_allreduce: true };
         on_host(plan, at, step, Some(op));
         share = output;
     }
@@ -104,31 +104,31 @@ pub(crate) fn allreduce(
     bcast_on_host(plan, at, output);
 }
 
-/// `whole` matters only at the root.
+/// Gathers on each host and then among the leaders. `whole` matters only at the root.
 pub(crate) fn gather(plan: &mut Schedule, at: Position, own: Span, whole: Span) {
     let Some(leaders) = at.leaders else {
-        return collect(plan, at.host, own, |_| Span::EMPTY, at.leader);
+        return gather_linear(plan, at.host, own, |_| Span::EMPTY, at.leader);
     };
-    let held = Held::new(plan, at, leaders.is_root(), own, whole);
+    let held = LeaderBuffers::new(plan, at, leaders.is_root(), own, whole);
     let members = Blocks::even(held.share, at.host.size());
-    collect(plan, at.host, own, |member| members.block(member), at.leader);
+    gather_linear(plan, at.host, own, |member| members.block(member), at.leader);
     if forwards(plan, leaders.size(), held.block_len) {
         let len = |hosts| held.bytes(hosts).len();
         gather_by_tree(plan, leaders, held.share, held.sorted, leaders.root_host, len);
     } else {
-        collect(plan, leaders, held.share, |host| held.of_host(host), leaders.root_host);
+        gather_linear(plan, leaders, held.share, |host| held.of_host(host), leaders.root_host);
     }
     if leaders.is_root() && !at.placement.is_consecutive() {
         pairs(at.placement, whole, held.sorted).for_each(|(to, from)| plan.copy(from, to));
     }
 }
 
-/// `whole` matters only at the root.
+/// Scatters among the leaders and then on each host. `whole` matters only at the root.
 pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span) {
     let Some(leaders) = at.leaders else {
-        return deal(plan, at.host, |_| Span::EMPTY, own, at.leader);
+        return scatter_linear(plan, at.host, |_| Span::EMPTY, own, at.leader);
     };
-    let held = Held::new(plan, at, leaders.is_root(), own, whole);
+    let held = LeaderBuffers::new(plan, at, leaders.is_root(), own, whole);
     if leaders.is_root() && !at.placement.is_consecutive() {
         pairs(at.placement, whole, held.sorted).for_each(|(from, to)| plan.copy(from, to));
     }
@@ -136,19 +136,27 @@ pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span)
         let len = |hosts| held.bytes(hosts).len();
         scatter_by_tree(plan, leaders, held.sorted, held.share, leaders.root_host, len);
     } else {
-        deal(plan, leaders, |host| held.of_host(host), held.share, leaders.root_host);
+        scatter_linear(plan, leaders, |host| held.of_host(host), held.share, leaders.root_host);
     }
     let members = Blocks::even(held.share, at.host.size());
     // In place, the root's block is part of its input, which is not written.
     let stays = leaders.is_root() && own.slot == whole.slot;
     let own = if stays { members.block(at.leader) } else { own };
-    deal(plan, at.host, |member| members.block(member), own, at.leader);
+    scatter_linear(plan, at.host, |member| members.block(member), own, at.leader);
 }
 
-/// Leaves every rank's block in every rank's `sorted`, which has one for each place.
-pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
+pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, whole: Span) {
+    let blocks = Blocks::even(whole, at.placement.size());
+    match at.placement.is_consecutive() {
+        true => allgather_sorted(plan, at, own, blocks),
+        false => allgatherv(plan, at, own, |rank| blocks.block(rank)),
+    }
+}
+
+/// Leaves every rank's block in every rank's `sorted`, which has one block for each place.
+pub(super) fn allgather_sorted(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
     let first = at.host.places().start;
-    collect(plan, at.host, own, |member| sorted.block(first + member), at.leader);
+    gather_linear(plan, at.host, own, |member| sorted.block(first + member), at.leader);
     if let Some(leaders) = at.leaders {
         let len = |host| sorted.bytes(at.placement.places_on(host..host + 1)).len();
         let cuts = cuts((0..leaders.size()).map(len));
@@ -169,7 +177,7 @@ pub(crate) fn allgatherv(
     let block = |place| block(at.placement.rank_at(place));
     let cuts = cuts((0..size).map(|place| block(place).len));
     let sorted = Blocks::at(plan.scratch(cuts[size as usize]), &cuts);
-    allgather(plan, at, own, sorted);
+    allgather_sorted(plan, at, own, sorted);
     (0..size).for_each(|place| plan.copy(sorted.block(place), block(place)));
 }
 
@@ -182,15 +190,16 @@ pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: S
         pairs(placement, input, sorted).for_each(|(from, to)| plan.copy(from, to));
     }
     let Some(leaders) = at.leaders else {
-        collect(plan, host, sorted, |_| Span::EMPTY, leader);
-        return deal(plan, host, |_| Span::EMPTY, output, leader);
+        gather_linear(plan, host, sorted, |_| Span::EMPTY, leader);
+        return scatter_linear(plan, host, |_| Span::EMPTY, output, leader);
     };
-    // Each is read in two ways: as a row for each member, or as a share for each host.
+    // Both buffers are viewed in two ways: as one row for each member of this host, or as one share
+    // for each host.
     let [inbox, outbox] = [(); 2].map(|()| plan.scratch(input.len * here as usize));
     let row = |of: Span, member| Blocks::even(Blocks::even(of, here).block(member), size);
     let share = |of: Span, host| Blocks::even(of, size).run(placement.places_on(host..host + 1));
 
-    collect(plan, host, sorted, |member| row(inbox, member).whole(), leader);
+    gather_linear(plan, host, sorted, |member| row(inbox, member).whole(), leader);
     for to in 0..placement.hosts() {
         for member in 0..here {
             let blocks = row(inbox, member).run(placement.places_on(to..to + 1));
@@ -204,30 +213,30 @@ pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: S
             plan.copy(sent.block(member), row(outbox, member).block(placement.rank_at(place)));
         }
     }
-    deal(plan, host, |member| row(outbox, member).whole(), output, leader);
+    scatter_linear(plan, host, |member| row(outbox, member).whole(), output, leader);
 }
 
 /// Where a leader keeps the blocks of a gather or a scatter.
-struct Held<'a> {
+struct LeaderBuffers<'a> {
     placement: &'a Placement,
     block_len: usize,
-    /// Those of its own host.
+    /// The blocks of the leader's own host.
     share: Span,
-    /// At the root all of them, and elsewhere none.
+    /// All blocks in the order of places at the root. It is empty at the other leaders.
     sorted: Span,
 }
 
-impl<'a> Held<'a> {
+impl<'a> LeaderBuffers<'a> {
     fn new(plan: &mut Schedule, at: Position<'a>, is_root: bool, own: Span, whole: Span) -> Self {
         let (placement, here) = (at.placement, at.host.size() as usize);
         if !is_root {
             let share = if here == 1 { own } else { plan.scratch(own.len * here) };
-            return Held { placement, block_len: own.len, share, sorted: Span::EMPTY };
+            return LeaderBuffers { placement, block_len: own.len, share, sorted: Span::EMPTY };
         }
         let sorted = if placement.is_consecutive() { whole } else { plan.scratch(whole.len) };
         let blocks = Blocks::even(sorted, placement.size());
         let (block_len, share) = (blocks.block(0).len, blocks.run(at.host.places()));
-        Held { placement, block_len, share, sorted }
+        LeaderBuffers { placement, block_len, share, sorted }
     }
 
     fn bytes(&self, hosts: Range<u32>) -> Range<usize> {
@@ -248,7 +257,7 @@ fn pairs(placement: &Placement, ranked: Span, sorted: Span) -> impl Iterator<Ite
 }
 
 /// Brings each member's `own` straight to its `block` at `root`.
-fn collect(
+fn gather_linear(
     plan: &mut Schedule,
     team: impl Team,
     own: Span,
@@ -267,8 +276,14 @@ fn collect(
     plan.wait();
 }
 
-/// The reverse of [`collect`].
-fn deal(plan: &mut Schedule, team: impl Team, block: impl Fn(u32) -> Span, own: Span, root: u32) {
+/// Sends each member its `block` straight from `root`, into its `own`.
+fn scatter_linear(
+    plan: &mut Schedule,
+    team: impl Team,
+    block: impl Fn(u32) -> Span,
+    own: Span,
+    root: u32,
+) {
     if team.me() == root {
         for member in (1..team.size()).map(|distance| team.ahead(distance)) {
             plan.wait_if_full();

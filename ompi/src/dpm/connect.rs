@@ -7,23 +7,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use orte::client::{Spawn, SpawnApp};
-use orte::proto::name::Name;
 
 use super::Dpm;
-use super::line::{self, Lent, Line};
 use super::port::{self, bad_port};
-use crate::coll::serialized::{self, decode, encode};
+use super::stream::{self, BorrowedSocket, Stream};
+use crate::coll::serialized;
 use crate::core::{Core, CoreGuard};
 use crate::error::failure;
 use crate::group::Group;
 use crate::request::{CommId, Context};
 use crate::{Error, ErrorClass, Result, comm, interjob};
 
-/// A group's half of the context, and its members.
-type Roster = (u64, Vec<Name>);
-
 /// A port's name, and how long to wait for the other side.
-type Appointment<'a> = (&'a [u8], Option<Duration>);
+type PortAndTimeout<'a> = (&'a [u8], Option<Duration>);
 
 fn deadline(timeout: Option<Duration>) -> Option<Instant> {
     Instant::now().checked_add(timeout?)
@@ -34,19 +30,20 @@ pub fn accept<'a>(
     core: &mut CoreGuard,
     comm: CommId,
     root: u32,
-    port: impl FnOnce() -> Result<Appointment<'a>>,
+    port: impl FnOnce() -> Result<PortAndTimeout<'a>>,
 ) -> Result<CommId> {
-    meet_group(core, comm, root, ErrorClass::Port, |core, roster| {
+    connect_groups(core, comm, root, ErrorClass::Port, |core, ours| {
         let (name, timeout) = port()?;
         let deadline = deadline(timeout);
         loop {
-            // A caller may have given up while it waited. So it is asked first.
-            let mut caller = port::answer(core, name, deadline)?;
-            let asked = line::converse(core, &mut caller, Some(&[]), false, None);
+            // A client may have given up while it waited in the queue. So it gets an empty message
+            // first, which only a client that is still there answers.
+            let mut client = port::next_client(core, name, deadline)?;
+            let asked = stream::exchange(core, &mut client, Some(&[]), false, None);
             if let Ok(theirs) =
-                asked.and_then(|_| line::converse(core, &mut caller, Some(roster), true, None))
+                asked.and_then(|_| stream::exchange(core, &mut client, Some(ours), true, None))
             {
-                return Ok((caller, theirs));
+                return Ok((client, theirs));
             }
         }
     })
@@ -57,27 +54,28 @@ pub fn connect<'a>(
     core: &mut CoreGuard,
     comm: CommId,
     root: u32,
-    port: impl FnOnce() -> Result<Appointment<'a>>,
+    port: impl FnOnce() -> Result<PortAndTimeout<'a>>,
 ) -> Result<CommId> {
-    meet_group(core, comm, root, ErrorClass::Port, |core, roster| {
+    connect_groups(core, comm, root, ErrorClass::Port, |core, ours| {
         let (name, timeout) = port()?;
         let deadline = deadline(timeout);
-        let mut line = port::call(core, name, deadline)?;
-        let asked = line::converse(core, &mut line, None, true, deadline);
-        let theirs = asked.and_then(|_| line::converse(core, &mut line, Some(roster), true, None));
+        let mut stream = port::dial_port(core, name, deadline)?;
+        let asked = stream::exchange(core, &mut stream, None, true, deadline);
+        let theirs =
+            asked.and_then(|_| stream::exchange(core, &mut stream, Some(ours), true, None));
         let theirs = theirs
             .map_err(|why| bad_port(format_args!("nobody has accepted at the port: {why}")))?;
-        Ok((line, theirs))
+        Ok((stream, theirs))
     })
 }
 
 /// An intercommunicator with the process at the other end of a socket, which makes the same call.
 pub fn join(core: &mut CoreGuard, socket: RawFd) -> Result<CommId> {
-    meet_group(core, CommId::SELF, 0, ErrorClass::Other, |core, roster| {
-        let theirs = line::converse(core, &mut Lent(socket), Some(roster), true, None);
+    connect_groups(core, CommId::SELF, 0, ErrorClass::Other, |core, ours| {
+        let theirs = stream::exchange(core, &mut BorrowedSocket(socket), Some(ours), true, None);
         let theirs =
             theirs.map_err(|why| failure(format_args!("cannot join over fd {socket}: {why}")))?;
-        Ok((Lent(socket), theirs))
+        Ok((BorrowedSocket(socket), theirs))
     })
 }
 
@@ -115,7 +113,7 @@ fn start_job(core: &mut CoreGuard, comm: CommId, root: u32, apps: Vec<SpawnApp>)
 }
 
 /// Connects a spawned job to its parents.
-pub(crate) fn meet_parents(core: &mut CoreGuard) -> Result<()> {
+pub(crate) fn connect_to_parents(core: &mut CoreGuard) -> Result<()> {
     let Some(port) = core.job().parent().map(String::from) else { return Ok(()) };
     let parent = connect(core, CommId::WORLD, 0, || Ok((port.as_bytes(), None)));
     let parent = parent.map_err(|why| failure(format_args!("cannot reach the parents: {why}")))?;
@@ -125,45 +123,42 @@ pub(crate) fn meet_parents(core: &mut CoreGuard) -> Result<()> {
 
 fn check_root(core: &Core, comm: CommId, root: u32) -> Result<()> {
     comm::check_intra(core, comm)?;
-    match core.comm(comm)?.size() {
-        size if root < size => Ok(()),
-        size => Err(Error::new(
-            ErrorClass::Root,
-            format_args!("the root {root} is outside a communicator of {size}"),
-        )),
-    }
+    let size = core.comm(comm)?.size();
+    let why = format_args!("the root {root} is outside a communicator of {size}");
+    if root < size { Ok(()) } else { Err(Error::new(ErrorClass::Root, why)) }
 }
 
-/// `greet` gets the root a line to the other root, and trades rosters over it.
-fn meet_group<L: Line>(
+/// Makes the intercommunicator with another group. At the root, `handshake` opens a stream to the
+/// other root, sends the given description of this group, and returns the stream and the other
+/// group's description.
+fn connect_groups<L: Stream>(
     core: &mut CoreGuard,
     comm: CommId,
     root: u32,
     class: ErrorClass,
-    greet: impl FnOnce(&mut CoreGuard, &[u8]) -> Result<(L, Vec<u8>)>,
+    handshake: impl FnOnce(&mut CoreGuard, &[u8]) -> Result<(L, Vec<u8>)>,
 ) -> Result<CommId> {
     check_root(core, comm, root)?;
     let group = core.comm(comm)?.group().clone();
-    let mut line = None;
-    let (context, members): Roster = serialized::run_at_root(core, (comm, root), class, |core| {
-        let ours = comm::coin_context(core).to_bits();
-        let (opened, roster) = greet(core, &encode(&(ours, Vec::from_iter(group.names()))))?;
-        line = Some(opened);
-        let (theirs, members): Roster = decode(&roster)?;
+    let mut stream = None;
+    let (context, members) = serialized::run_at_root(core, (comm, root), class, |core| {
+        let (context, members) = comm::exchange_groups(core, &group, |core, ours| {
+            let (opened, theirs) = handshake(core, ours)?;
+            stream = Some(opened);
+            Ok(theirs)
+        })?;
         let mut seen: HashSet<_> = group.names().collect();
         if members.is_empty() || !members.iter().all(|&name| seen.insert(name)) {
-            return Err(Error::new(
-                class,
-                "the two groups of an intercommunicator must not overlap",
-            ));
+            let why = "the two groups of an intercommunicator must not overlap";
+            return Err(Error::new(class, why));
         }
-        Ok((Context::from_bits(ours.min(theirs)).derive(ours.max(theirs)).to_bits(), members))
+        Ok((context, members))
     })?;
-    core.upper.get_mut::<Dpm>().has_met = true;
+    core.upper.get_mut::<Dpm>().has_connected = true;
     let (context, remote) = (Context::from_bits(context), Group::new(members));
-    interjob::add_intercomm(core, context, (comm, root), remote, |core, cards| {
-        let line = line.as_mut().expect("the root has a line");
-        let theirs = line::converse(core, line, Some(cards), true, None);
+    interjob::add_intercomm(core, context, (comm, root), remote, |core, addresses| {
+        let stream = stream.as_mut().expect("the root has a line");
+        let theirs = stream::exchange(core, stream, Some(addresses), true, None);
         theirs.map_err(|why| failure(format_args!("the other group is lost: {why}")))
     })
 }
