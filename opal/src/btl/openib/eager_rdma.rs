@@ -46,10 +46,8 @@ impl RingReader {
     pub fn new(domain: &Arc<Domain>, slots: u32) -> io::Result<(Self, Control)> {
         let pool = Pool::new(domain, slots as usize, SMALL, Access::REMOTE_WRITE)?;
         let (address, rkey) = (pool.region().address() as u64, pool.region().rkey());
-        Ok((
-            Self { pool, head: 0, reported: 0, open: true },
-            Control::Ring { address, rkey, slots },
-        ))
+        let reader = Self { pool, head: 0, reported: 0, open: true };
+        Ok((reader, Control::Ring { address, rkey, slots }))
     }
 
     /// Copies out the next frame, if all of it has arrived, and returns it.

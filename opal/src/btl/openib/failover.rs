@@ -392,8 +392,8 @@ impl Openib {
         tracing::info!("the link to rank {} has left verbs", link.peer.1);
         self.events.push_back((id, LinkEvent::FailedOver(link.failover.why.take())));
         for transfer in std::mem::take(&mut link.transfers) {
-            self.events
-                .push_back((id, LinkEvent::TransferAborted(self.transfers.remove(transfer).token)));
+            let token = self.transfers.remove(transfer).token;
+            self.report(index, LinkEvent::TransferAborted(token));
         }
     }
 }

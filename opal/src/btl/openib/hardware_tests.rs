@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// The adapters of each host that carry frames or transfers, once the lanes have had time to rise.
-    fn carriers(&mut self) -> [Vec<usize>; 2] {
+    fn used_adapters(&mut self) -> [Vec<usize>; 2] {
         self.rig.trade(100, 40, |_| {});
         let bytes = |it: Counters| it.sent_bytes + it.written_bytes + it.read_bytes;
         let before = self.counts(bytes);
@@ -139,12 +139,12 @@ fn an_idle_port_does_not_take_the_place_of_one_that_works() {
     };
     for (settings, opens_idle) in [(&[][..], false), (&[("if_include", "mlx5_0,mlx5_1")], true)] {
         let mut cluster = Cluster::new([&host(1), &host(2)], settings);
-        assert_eq!(cluster.carriers(), [[1], [1]]);
+        assert_eq!(cluster.used_adapters(), [[1], [1]]);
         let idle = cluster.hosts[0][0].counters();
         assert_eq!((idle.datagrams, idle.live_objects != 0), (0, opens_idle));
     }
     let bare = Hardware { addressed: false, ..Hardware::roce() };
-    assert_eq!(Cluster::of(bare, &[]).carriers(), [[0], [0]]);
+    assert_eq!(Cluster::of(bare, &[]).used_adapters(), [[0], [0]]);
 }
 
 #[test]
@@ -176,11 +176,11 @@ fn a_port_that_requires_a_route_header_gets_one_from_both_ends() {
         [&virtual_port; 2].map(|it| &it[..]),
     ] {
         let mut cluster = Cluster::new(hosts, &migrating);
-        cluster.carriers();
+        cluster.used_adapters();
         for adapter in cluster.hosts.iter().flatten() {
             adapter.connections().into_iter().for_each(|pair| _ = adapter.migrate(pair));
         }
-        assert_eq!(cluster.carriers(), [[0], [0]]);
+        assert_eq!(cluster.used_adapters(), [[0], [0]]);
         assert!(cluster.rig.0[0].openib.rdma_ops(cluster.rig.1).contains(RdmaOps::ATOMICS));
     }
 }
@@ -189,10 +189,10 @@ fn a_port_that_requires_a_route_header_gets_one_from_both_ends() {
 fn the_partition_is_the_first_of_which_a_port_is_a_full_member() {
     let host = |pkeys: &[u16]| [("mlx5_0", Hardware { pkeys: pkeys.into(), ..one_port() })];
     let (left, right) = (host(&[0x7fff, 0, 0x8005, 0x8006]), host(&[0x7fff, 0x8005]));
-    assert_eq!(Cluster::new([&left, &right], &[]).carriers(), [[0], [0]]);
+    assert_eq!(Cluster::new([&left, &right], &[]).used_adapters(), [[0], [0]]);
     let both = host(&[0xffff, 0x0006, 0x8006]);
-    assert_eq!(Cluster::new([&both, &both], &[("pkey", "6")]).carriers(), [[0], [0]]);
-    assert_eq!(Cluster::new([&host(&[0x7fff]), &host(&[0xffff])], &[]).carriers(), [[0], [0]]);
+    assert_eq!(Cluster::new([&both, &both], &[("pkey", "6")]).used_adapters(), [[0], [0]]);
+    assert_eq!(Cluster::new([&host(&[0x7fff]), &host(&[0xffff])], &[]).used_adapters(), [[0], [0]]);
 }
 
 #[test]
@@ -200,30 +200,30 @@ fn the_fastest_port_carries_the_job_and_a_slow_one_stands_by() {
     let management = ("bnxt_re0", Hardware { subnets: [9; 2], ..Hardware::broadcom() });
     let host = [management.clone(), ("mlx5_0", one_port())];
     let mut cluster = Cluster::new([&host, &host], &[]);
-    assert_eq!(cluster.carriers(), [[1], [1]]);
+    assert_eq!(cluster.used_adapters(), [[1], [1]]);
     cluster.hosts[0][1].kill();
-    assert_eq!(cluster.carriers(), [[0], [0]]);
-    assert_eq!(Cluster::new([&host, &host], &[("max_btls", "1")]).carriers(), [[1], [1]]);
-    assert_eq!(Cluster::new([&host, &host[..1]], &[]).carriers(), [[0], [0]]);
+    assert_eq!(cluster.used_adapters(), [[0], [0]]);
+    assert_eq!(Cluster::new([&host, &host], &[("max_btls", "1")]).used_adapters(), [[1], [1]]);
+    assert_eq!(Cluster::new([&host, &host[..1]], &[]).used_adapters(), [[0], [0]]);
 
     let rack = |number| {
         let routed = Hardware { subnets: [number; 2], switch: Some(0), ..Hardware::roce() };
         [management.clone(), ("mlx5_0", routed)]
     };
-    assert_eq!(Cluster::new([&rack(1), &rack(2)], &[]).carriers(), [[1], [1]]);
+    assert_eq!(Cluster::new([&rack(1), &rack(2)], &[]).used_adapters(), [[1], [1]]);
 }
 
 #[test]
 fn each_rank_uses_its_nearest_port() {
     let adapters = [("mlx5_0", one_port()), ("mlx5_1", one_port())];
-    assert_eq!(across_sockets(&adapters, &[]).carriers(), [[0], [1]]);
-    assert_eq!(across_sockets(&adapters, &[("max_btls", "1")]).carriers(), [[0], [1]]);
+    assert_eq!(across_sockets(&adapters, &[]).used_adapters(), [[0], [1]]);
+    assert_eq!(across_sockets(&adapters, &[("max_btls", "1")]).used_adapters(), [[0], [1]]);
     let per_rail =
         [0, 1].map(|at| (adapters[at].0, Hardware { subnets: [at as u8; 2], ..one_port() }));
     let (_root, host) = two_sockets(1, &per_rail);
-    assert_eq!(Cluster::new([&host, &host], &[]).carriers(), [[1], [1]]);
+    assert_eq!(Cluster::new([&host, &host], &[]).used_adapters(), [[1], [1]]);
     let slow = [adapters[0].clone(), ("mlx5_1", Hardware { gigabits: 25, ..one_port() })];
-    assert_eq!(across_sockets(&slow, &[]).carriers(), [[0], [0]]);
+    assert_eq!(across_sockets(&slow, &[]).used_adapters(), [[0], [0]]);
 }
 
 #[test]
@@ -234,9 +234,12 @@ fn ranks_whose_nearest_ports_are_on_separate_fabrics_reach_each_other() {
     };
     let own_prefix = |rail| Hardware { subnets: [rail; 2], ..one_port() };
     let same_prefix = |rail| Hardware { switch: Some(rail), ..one_port() };
-    assert_eq!(across_sockets(&rails(8, own_prefix), &[]).carriers(), [[0], [0]]);
-    assert_eq!(across_sockets(&rails(2, own_prefix), &[("max_btls", "1")]).carriers(), [[0], [0]]);
-    let [left, right] = across_sockets(&rails(2, same_prefix), &[]).carriers();
+    assert_eq!(across_sockets(&rails(8, own_prefix), &[]).used_adapters(), [[0], [0]]);
+    assert_eq!(
+        across_sockets(&rails(2, own_prefix), &[("max_btls", "1")]).used_adapters(),
+        [[0], [0]]
+    );
+    let [left, right] = across_sockets(&rails(2, same_prefix), &[]).used_adapters();
     assert!(left.contains(&0) && right.contains(&0));
 }
 
@@ -267,7 +270,7 @@ fn only_memory_that_nobody_polls_has_relaxed_ordering() {
         let mut cluster = Cluster::of(hardware, &[("relaxed_ordering", wanted)]);
         cluster.rig.trade(100, 40, |_| {});
 
-        // A message is there when the word that it has been written is.
+        // A message is there once the frame that reports its write has arrived.
         let (link, buffer) = (cluster.rig.1, target.buffer());
         let (number, handle) =
             cluster.rig.0[1].openib.register_for_transfer(link, &buffer, RdmaOps::PUT).unwrap();

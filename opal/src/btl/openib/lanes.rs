@@ -83,9 +83,7 @@ impl Openib {
                     });
                     self.udcm.joined(lane, joined, Instant::now());
                 }
-                Action::Connected { lane } => {
-                    self.find(lane).into_iter().for_each(|it| self.on_lane_up(it))
-                }
+                Action::Connected { lane } => self.on_lane_up(lane),
                 Action::Send { lane, datagram } => {
                     let Some(lane) = self.find(lane).map(|index| &self.lanes[index]) else {
                         continue;
@@ -121,10 +119,8 @@ impl Openib {
 
     fn open_lane(&mut self, index: usize) -> Option<Vec<u8>> {
         self.tear_down(index);
-        if !self
-            .budget
-            .has_room_beside(self.retired.iter().map(|it| it.1.pairs.all().count() as u32).sum())
-        {
+        let retired = self.retired.iter().map(|it| it.1.pairs.all().count() as u32).sum();
+        if !self.budget.has_room_beside(retired) {
             return None;
         }
         let lane = &mut self.lanes[index];
@@ -184,16 +180,12 @@ impl Openib {
         Ok(())
     }
 
-    fn on_lane_up(&mut self, index: usize) {
+    fn on_lane_up(&mut self, name: udcm::Lane) {
+        let Some(index) = self.find(name) else { return };
         let Some(connection) = &mut self.lanes[index].connection else { return };
         connection.up = true;
-        let (lane, name) = (&self.lanes[index], self.name(index));
-        tracing::info!(
-            "lane {} to rank {} is up on {}",
-            name.number,
-            name.peer.1,
-            self.rails[lane.rail].name
-        );
+        let (lane, port) = (&self.lanes[index], &self.rails[self.lanes[index].rail].name);
+        tracing::info!("lane {} to rank {} is up on {port}", name.number, name.peer.1);
         let (index, link) = (lane.link, &mut self.links[lane.link]);
         if link.current.is_none() {
             link.usage = Usage::new(link.activity(), Instant::now());
@@ -261,8 +253,7 @@ impl Openib {
                 }
                 Posted::Atomic { token, slot } => {
                     slots.give_back(slot);
-                    self.events
-                        .push_back((self.numbering.link(link), LinkEvent::Fetched(token, None)));
+                    self.report(link, LinkEvent::Fetched(token, None));
                 }
             }
         }
@@ -452,7 +443,7 @@ impl Openib {
                 None => "leave openib out of the btl list",
             }
         );
-        self.events.push_back((self.numbering.link(index), LinkEvent::Failed(why)));
+        self.report(index, LinkEvent::Failed(why));
     }
 
     /// Makes sure that the descriptor is readable by the time that anything is due.
@@ -460,10 +451,8 @@ impl Openib {
         let now = Instant::now();
         let tick = (!self.down.is_empty()).then_some(now + TICK);
         let destroy = self.retired.front().map(|(due, _)| *due);
-        let due = [self.udcm.deadline(), tick, destroy, self.eviction_deadline(), also]
-            .into_iter()
-            .flatten()
-            .min();
+        let deadlines = [self.udcm.deadline(), tick, destroy, self.eviction_deadline(), also];
+        let due = deadlines.into_iter().flatten().min();
         if let Some(due) = due.filter(|due| self.due.is_none_or(|set| *due < set)) {
             self.due = Some(due);
             poll::expire_after(&self.timer, due.saturating_duration_since(now))

@@ -37,7 +37,7 @@ pub(super) struct Link {
     pub completed: u64,
     pub usage: Usage,
     pub failover: Failover,
-    /// Whether the peer has answered our call with word that it is short of queue pairs.
+    /// Whether the peer has answered our call with WAIT, because it is short of queue pairs.
     pub is_queued_at_peer: bool,
     /// For how long the link has been connecting with no lane up.
     pub down_for: Duration,
@@ -47,6 +47,7 @@ pub(super) struct Link {
 }
 
 /// A port of ours and a port of a peer, and the connection between them if there is one.
+#[derive(Default)]
 pub(super) struct Lane {
     pub link: usize,
     /// The index of our port, of its device, and of the peer's port in its address.

@@ -277,8 +277,7 @@ impl Openib {
                 self.links[link].completed += 1;
                 let old = adapter.fetched(&mut slot);
                 adapter.slots.give_back(slot);
-                self.events
-                    .push_back((self.numbering.link(link), LinkEvent::Fetched(token, Some(old))));
+                self.report(link, LinkEvent::Fetched(token, Some(old)));
             }
         }
     }

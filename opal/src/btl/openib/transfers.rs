@@ -295,7 +295,7 @@ impl Openib {
              it; raise ulimit -l",
             self.transfers[id].ours.len()
         );
-        self.events.push_back((self.numbering.link(link), LinkEvent::Failed(why)));
+        self.report(link, LinkEvent::Failed(why));
     }
 
     fn post_rdma(&mut self, lane: usize, what: Posted, operation: Operation<'_>, span: Span) {
@@ -309,7 +309,7 @@ impl Openib {
         self.transfers[id].left -= len;
         if self.transfers[id].left == 0 {
             let event = LinkEvent::Transferred(self.transfers.remove(id).token);
-            self.events.push_back((self.numbering.link(link), event));
+            self.report(link, event);
         }
     }
 

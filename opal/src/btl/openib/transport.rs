@@ -217,6 +217,11 @@ impl Openib {
         &mut self.numbering
     }
 
+    /// Queues an event of the link with this index for the layer above.
+    pub(super) fn report(&mut self, index: usize, event: LinkEvent) {
+        self.events.push_back((self.numbering.link(index), event));
+    }
+
     /// What the user should be told once on each host.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -261,15 +266,7 @@ impl Openib {
         }
         self.lanes.extend(pairs.into_iter().map(|(rail, theirs)| {
             let adapter = self.rails[rail].adapter;
-            Lane {
-                link: index,
-                rail,
-                adapter,
-                theirs,
-                generation: 0,
-                connection: None,
-                failed_at: None,
-            }
+            Lane { link: index, rail, adapter, theirs, ..Lane::default() }
         }));
         self.budget.add(self.pairs_needed(first..self.lanes.len()));
         self.links.push(Link {

@@ -444,10 +444,8 @@ impl NetworkTransport for Tcp {
     }
 
     fn traffic(&self) -> Vec<(PeerId, u64, u64)> {
-        self.links
-            .iter()
-            .map(|it| (it.peer, it.stream.outbox.window.end(), it.stream.received()))
-            .collect()
+        let counts = |it: &Link| (it.peer, it.stream.outbox.window.end(), it.stream.received());
+        self.links.iter().map(counts).collect()
     }
 
     fn received(&mut self, index: usize) -> u64 {

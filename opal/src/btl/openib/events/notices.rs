@@ -45,7 +45,7 @@ impl Notices {
     }
 
     /// Adds a notice. An equal one moves to the back, so a flapping port cannot fill the queue, and
-    /// the last word on a port is its present state.
+    /// the last notice about a port gives its present state.
     pub(super) fn push(&self, notice: Notice) {
         let mut queue = lock(&self.queue);
         queue.retain(|&earlier| earlier != notice);

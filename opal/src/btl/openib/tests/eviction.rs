@@ -171,8 +171,8 @@ fn a_neighbour_keeps_its_connection_while_other_peers_come_and_go() {
     let open =
         |rank| End::open(&adapters[rank as usize % 2].verbs(), rank, &[("max_queue_pairs", "17")]);
     let mut job = Job::new((0..12).map(open).collect());
-    for stranger in 2..12 {
-        for (peer, frames) in [(1, 5), (stranger, 1)] {
+    for newcomer in 2..12 {
+        for (peer, frames) in [(1, 5), (newcomer, 1)] {
             job.order(0, peer, frames);
             job.deliver(frames as usize);
         }
