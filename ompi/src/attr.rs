@@ -1,8 +1,8 @@
 //! Attribute caching: key values, and the attributes that one object holds.
 //!
-//! `C` stands for a key's callbacks and `V` for a value; both belong to the language binding. Nothing
-//! here runs a callback. The binding takes an attribute out, leaves the engine, and runs it there,
-//! because callbacks make MPI calls of their own.
+//! `C` stands for a key's callbacks and `V` for a value; both belong to the language binding.
+//! Nothing here runs a callback. The binding takes an attribute out and runs its callback with the
+//! core released, because callbacks make MPI calls of their own.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -45,7 +45,7 @@ impl<C> Keys<C> {
         self.live.get(&key).map(|key| &key.callbacks)
     }
 
-    /// As [`Keys::get`], to change the callbacks for attributes that are set from now on.
+    /// The callbacks of a key, to change them for the attributes that are set from now on.
     pub fn get_mut(&mut self, key: i32) -> Option<&mut C> {
         self.live.get_mut(&key).map(|key| &mut key.callbacks)
     }
@@ -77,7 +77,7 @@ impl<C> Keys<C> {
 /// A value cached on an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attribute<C, V> {
-    /// Its key.
+    /// The attribute's key.
     pub key: i32,
     /// The key's callbacks.
     pub callbacks: C,

@@ -1,4 +1,4 @@
-//! The one error type of the engine and the Rust API. It knows no ABI's numbers.
+//! The one error type of the library and the Rust API. It knows no ABI's numbers.
 
 use std::fmt;
 
@@ -154,6 +154,14 @@ impl Error {
     pub fn class(&self) -> ErrorClass {
         self.0.0
     }
+
+    /// The error for a call that a forked child must not make.
+    #[doc(hidden)]
+    pub fn forked() -> Self {
+        let message = "a process that a rank has forked cannot reach other processes or the \
+                       launcher; make this call in the rank";
+        Self::new(ErrorClass::Other, message)
+    }
 }
 
 impl fmt::Display for Error {
@@ -163,16 +171,6 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-impl Error {
-    /// The error of whatever a forked child must not do.
-    #[doc(hidden)]
-    pub fn forked() -> Self {
-        let message = "a process that a rank has forked cannot reach other processes or the \
-                       launcher; make this call in the rank";
-        Self::new(ErrorClass::Other, message)
-    }
-}
 
 /// An error of no particular class.
 pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {

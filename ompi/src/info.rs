@@ -54,7 +54,7 @@ impl Info {
         self.position(key.as_ref()).map(|at| self.pairs.remove(at).1)
     }
 
-    /// The key in place `n`.
+    /// The key at index `n`.
     pub fn nth_key(&self, n: usize) -> Option<&[u8]> {
         self.pairs.get(n).map(|(key, _)| &key[..])
     }

@@ -1,4 +1,4 @@
-//! Snapshots of a serde value. It is stored as messages hold it.
+//! Checkpoints of a serde value, which is stored in the same format as in a message.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,10 +10,11 @@ use crate::{Result, ft};
 const NAME: &str = "value";
 
 impl Mpi {
-    /// The state in the snapshot that this run was restarted from, or `None` on a first run.
+    /// Returns the state in the snapshot that this run was restarted from, or `None` on a first
+    /// run.
     ///
-    /// This and the two below are collective over all ranks. Without a checkpoint directory they do
-    /// nothing.
+    /// This call, [`checkpoint`](Self::checkpoint) and [`checkpoint_poll`](Self::checkpoint_poll)
+    /// are collective over all ranks. Without a checkpoint directory they do nothing.
     ///
     /// ```
     /// # ompi::run(|world| {
@@ -36,20 +37,21 @@ impl Mpi {
         bytes.map(|bytes| value::decode(&bytes, "snapshot")).transpose()
     }
 
-    /// Takes a snapshot of `state` now, and says whether it did. An incomplete request or an
-    /// unreceived message on any rank refuses it, and `mpirun` then says which.
+    /// Takes a snapshot of `state` now, and returns whether it did. The snapshot is refused if any
+    /// rank has an incomplete request or an unreceived message, and `mpirun` then says which.
     pub fn checkpoint(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
         if !self.call(|core| ft::can_checkpoint(core)) {
             return Ok(false);
         }
-        // The other ranks are waiting for this one.
+        // An error cannot be returned, because the other ranks are waiting for this one.
         let bytes = value::encode(state).unwrap_or_else(|error| self.abort(1, error));
         self.call_as(&"MPIX_Checkpoint", |core| ft::checkpoint(core, &[(NAME, &bytes)]))
     }
 
-    /// As [`Mpi::checkpoint`], if one is due or was asked for. Otherwise it costs about a barrier.
+    /// Calls [`Mpi::checkpoint`] if a snapshot is due or has been requested. Otherwise the call
+    /// costs about as much as a barrier.
     pub fn checkpoint_poll(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
-        Ok(self.call_as(&"MPIX_Checkpoint_poll", |core| ft::is_checkpoint_due(core))?
+        Ok(self.call_as(&"MPIX_Checkpoint_poll", ft::is_checkpoint_due)?
             && self.checkpoint(state)?)
     }
 }

@@ -1,4 +1,4 @@
-//! The blocking collectives. Lengths come from the buffers, and the engine checks that they agree.
+//! The blocking collectives. Lengths come from the buffers, and `coll` checks that they agree.
 
 use opal::buffer::Buffer;
 
@@ -31,7 +31,7 @@ pub trait Input<T>: sealed::Argument<T> {}
 
 /// A mutable reference to [`DataMut`] of `T`, or [`InPlace`].
 ///
-/// No other crate can make a shared reference one:
+/// No other crate can implement this trait for a shared reference:
 ///
 /// ```compile_fail,E0277
 /// #[derive(Clone, Copy, ompi::Element)]
@@ -48,7 +48,7 @@ impl<D: DataMut + ?Sized> Output<D::Item> for &mut D {}
 mod sealed {
     use super::{Buffer, Data, DataMut, InPlace, sink, source};
 
-    /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
+    /// Hides the buffer from other crates, which could otherwise get it through a trait bound.
     pub struct Given(pub(super) Option<Buffer>);
 
     pub trait Argument<T>: Sized {
@@ -58,7 +58,7 @@ mod sealed {
         }
     }
 
-    /// Another crate may implement `Output` with its own element type wherever the bounds allow.
+    /// Without this bound, another crate could implement `Output` for its own element type.
     pub trait Writable {}
 
     impl Writable for InPlace {}
@@ -98,9 +98,30 @@ pub(super) fn blocks<T: Element>(whole: &Buffer, counts: &[usize]) -> Result<Vec
     counts.iter().map(cut).collect()
 }
 
-/// The packed bytes of each number of elements.
+/// Converts counts of elements to lengths in packed bytes.
 pub(super) fn lens<T: Element>(counts: &[usize]) -> Vec<usize> {
     counts.iter().map(|count| count.saturating_mul(T::datatype().size())).collect()
+}
+
+/// Defines the collectives that take a `send` that may be in place and a `recv`, and then an
+/// operation, a root, or both. Each calls the function of the same name in `coll`.
+macro_rules! collectives {
+    ($($(#[$attribute:meta])+ $call:literal: $name:ident($(op: $op:ident)? $(,)? $(root: $root:ident)?);)+) => {$(
+        $(#[$attribute])+
+        pub fn $name<T: Element>(
+            &self,
+            send: impl Input<T>,
+            recv: &mut (impl DataMut<Item = T> + ?Sized),
+            $($op: impl Operation<T>,)?
+            $($root: impl Into<Root>,)?
+        ) -> Result<()> {
+            $(let $root = $root.into();)?
+            $(let $op = $op.reduction()?;)?
+            let (send, recv) = (send.given().0, sink(recv));
+            $(let recv = self.at_root($root, recv);)?
+            self.call_as(&$call, |core, comm| coll::$name(core, comm, send, recv $(, &$op)? $(, $root)?))
+        }
+    )+};
 }
 
 /// Every member calls each collective, in the same order. An argument that matters only at the
@@ -126,7 +147,7 @@ impl Comm<'_> {
     /// Returns once every member has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.call_as(&"MPI_Barrier", |core, comm| coll::barrier(core, comm))
+        self.call_as(&"MPI_Barrier", coll::barrier)
     }
 
     /// Copies the root's `data` to every other member's.
@@ -143,27 +164,7 @@ impl Comm<'_> {
         self.call_as(&"MPI_Bcast", |core, comm| coll::bcast(core, comm, data, root))
     }
 
-    /// Collects every member's `send` in the root's `recv`, in rank order.
-    ///
-    /// ```
-    /// # ompi::run(|world| {
-    /// let mut ranks = vec![0; world.size() as usize];
-    /// world.gather(&world.rank(), &mut ranks, 0)?;
-    /// assert!(world.rank() != 0 || ranks.into_iter().eq(0..world.size()));
-    /// # Ok(()) }).unwrap();
-    /// ```
-    pub fn gather<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        root: impl Into<Root>,
-    ) -> Result<()> {
-        let root = root.into();
-        let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call_as(&"MPI_Gather", |core, comm| coll::gather(core, comm, send, recv, root))
-    }
-
-    /// A gather in which rank `i` gives `counts[i]` elements.
+    /// Gathers blocks of different lengths: rank `i` contributes `counts[i]` elements.
     pub fn gatherv<T: Element>(
         &self,
         send: impl Input<T>,
@@ -176,7 +177,7 @@ impl Comm<'_> {
         self.call_as(&"MPI_Gatherv", |core, comm| coll::gatherv(core, comm, send, &recv, root))
     }
 
-    /// Deals equal blocks of the root's `send` to the members, in rank order.
+    /// Sends equal blocks of the root's `send` to the members, in rank order.
     ///
     /// ```
     /// # ompi::run(|world| {
@@ -196,7 +197,7 @@ impl Comm<'_> {
         self.call_as(&"MPI_Scatter", |core, comm| coll::scatter(core, comm, send, recv, root))
     }
 
-    /// A scatter in which rank `i` gets `counts[i]` elements.
+    /// Scatters blocks of different lengths: rank `i` receives `counts[i]` elements.
     pub fn scatterv<T: Element>(
         &self,
         send: &(impl Data<Item = T> + ?Sized),
@@ -209,17 +210,7 @@ impl Comm<'_> {
         self.call_as(&"MPI_Scatterv", |core, comm| coll::scatterv(core, comm, &send, recv, root))
     }
 
-    /// Collects every member's `send` in every member's `recv`, in rank order.
-    pub fn allgather<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-    ) -> Result<()> {
-        let (send, recv) = (send.given().0, sink(recv));
-        self.call_as(&"MPI_Allgather", |core, comm| coll::allgather(core, comm, send, recv))
-    }
-
-    /// An allgather in which rank `i` gives `counts[i]` elements.
+    /// Gathers blocks of different lengths on every member: rank `i` gives `counts[i]` elements.
     ///
     /// ```
     /// # ompi::run(|world| {
@@ -239,25 +230,7 @@ impl Comm<'_> {
         self.call_as(&"MPI_Allgatherv", |core, comm| coll::allgatherv(core, comm, send, &recv))
     }
 
-    /// Makes block `j` of rank `i`'s `send` block `i` of rank `j`'s `recv`.
-    ///
-    /// ```
-    /// # ompi::run(|world| {
-    /// let mut senders = vec![0; world.size() as usize];
-    /// world.alltoall(&vec![world.rank(); senders.len()], &mut senders)?;
-    /// assert!(senders.into_iter().eq(0..world.size()));
-    /// # Ok(()) }).unwrap();
-    /// ```
-    pub fn alltoall<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-    ) -> Result<()> {
-        let (send, recv) = (send.given().0, sink(recv));
-        self.call_as(&"MPI_Alltoall", |core, comm| coll::alltoall(core, comm, send, recv))
-    }
-
-    /// An all-to-all with a count for each block. In place, `send_counts` is ignored.
+    /// Does an all-to-all with a count for each block. With [`InPlace`], `send_counts` is ignored.
     pub fn alltoallv<T: Element>(
         &self,
         send: impl Input<T>,
@@ -272,41 +245,8 @@ impl Comm<'_> {
         })
     }
 
-    /// Combines the members' `send`, element by element, in the root's `recv`.
-    pub fn reduce<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        op: impl Operation<T>,
-        root: impl Into<Root>,
-    ) -> Result<()> {
-        let (root, op) = (root.into(), op.reduction()?);
-        let (send, recv) = (send.given().0, self.at_root(root, sink(recv)));
-        self.call_as(&"MPI_Reduce", |core, comm| coll::reduce(core, comm, send, recv, &op, root))
-    }
-
-    /// A reduction whose result every member gets, bit for bit the same.
-    ///
-    /// ```
-    /// # ompi::run(|world| {
-    /// let mut last = 0;
-    /// world.allreduce(&world.rank(), &mut last, ompi::Op::Max)?;
-    /// assert_eq!(last, world.size() - 1);
-    /// # Ok(()) }).unwrap();
-    /// ```
-    #[inline]
-    pub fn allreduce<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        op: impl Operation<T>,
-    ) -> Result<()> {
-        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Allreduce", |core, comm| coll::allreduce(core, comm, send, recv, &op))
-    }
-
-    /// A reduction of whose result rank `i` gets the next `counts[i]` elements. In place, `recv` is
-    /// the whole input, and the rank's share ends up at its start.
+    /// Reduces, and gives rank `i` the next `counts[i]` elements of the result. With [`InPlace`],
+    /// `recv` holds the whole input, and the rank's share ends up at its start.
     pub fn reduce_scatter<T: Element>(
         &self,
         send: impl Input<T>,
@@ -321,47 +261,63 @@ impl Comm<'_> {
         })
     }
 
-    /// [`reduce_scatter`](Self::reduce_scatter) with equal shares.
-    pub fn reduce_scatter_block<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        op: impl Operation<T>,
-    ) -> Result<()> {
-        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Reduce_scatter_block", |core, comm| {
-            coll::reduce_scatter_block(core, comm, send, recv, &op)
-        })
-    }
+    collectives! {
+        /// Collects every member's `send` in the root's `recv`, in rank order.
+        ///
+        /// ```
+        /// # ompi::run(|world| {
+        /// let mut ranks = vec![0; world.size() as usize];
+        /// world.gather(&world.rank(), &mut ranks, 0)?;
+        /// assert!(world.rank() != 0 || ranks.into_iter().eq(0..world.size()));
+        /// # Ok(()) }).unwrap();
+        /// ```
+        "MPI_Gather": gather(root: root);
 
-    /// Gives rank `i` the reduction over ranks `0..=i`.
-    ///
-    /// ```
-    /// # ompi::run(|world| {
-    /// let mut so_far = 0;
-    /// world.scan(&1, &mut so_far, ompi::Op::Sum)?;
-    /// assert_eq!(so_far, world.rank() + 1);
-    /// # Ok(()) }).unwrap();
-    /// ```
-    pub fn scan<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        op: impl Operation<T>,
-    ) -> Result<()> {
-        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Scan", |core, comm| coll::scan(core, comm, send, recv, &op))
-    }
+        /// Collects every member's `send` in every member's `recv`, in rank order.
+        "MPI_Allgather": allgather();
 
-    /// Gives rank `i` the reduction over ranks `0..i`. Rank 0's `recv` is left as it is.
-    pub fn exscan<T: Element>(
-        &self,
-        send: impl Input<T>,
-        recv: &mut (impl DataMut<Item = T> + ?Sized),
-        op: impl Operation<T>,
-    ) -> Result<()> {
-        let (send, recv, op) = (send.given().0, sink(recv), op.reduction()?);
-        self.call_as(&"MPI_Exscan", |core, comm| coll::exscan(core, comm, send, recv, &op))
+        /// Sends block `j` of rank `i`'s `send` to block `i` of rank `j`'s `recv`.
+        ///
+        /// ```
+        /// # ompi::run(|world| {
+        /// let mut senders = vec![0; world.size() as usize];
+        /// world.alltoall(&vec![world.rank(); senders.len()], &mut senders)?;
+        /// assert!(senders.into_iter().eq(0..world.size()));
+        /// # Ok(()) }).unwrap();
+        /// ```
+        "MPI_Alltoall": alltoall();
+
+        /// Combines the members' `send`, element by element, in the root's `recv`.
+        "MPI_Reduce": reduce(op: op, root: root);
+
+        /// Reduces, and gives every member the same result, bit for bit.
+        ///
+        /// ```
+        /// # ompi::run(|world| {
+        /// let mut last = 0;
+        /// world.allreduce(&world.rank(), &mut last, ompi::Op::Max)?;
+        /// assert_eq!(last, world.size() - 1);
+        /// # Ok(()) }).unwrap();
+        /// ```
+        #[inline]
+        "MPI_Allreduce": allreduce(op: op);
+
+        /// Does a [`reduce_scatter`](Self::reduce_scatter) with equal shares.
+        "MPI_Reduce_scatter_block": reduce_scatter_block(op: op);
+
+        /// Gives rank `i` the reduction over ranks `0..=i`.
+        ///
+        /// ```
+        /// # ompi::run(|world| {
+        /// let mut so_far = 0;
+        /// world.scan(&1, &mut so_far, ompi::Op::Sum)?;
+        /// assert_eq!(so_far, world.rank() + 1);
+        /// # Ok(()) }).unwrap();
+        /// ```
+        "MPI_Scan": scan(op: op);
+
+        /// Gives rank `i` the reduction over ranks `0..i`. Rank 0's `recv` is left as it is.
+        "MPI_Exscan": exscan(op: op);
     }
 }
 

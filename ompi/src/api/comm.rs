@@ -1,4 +1,4 @@
-//! Communicators: what they tell, and how one makes another.
+//! Communicators: their accessors, and the calls that make new ones.
 
 use super::{Group, Mpi};
 use crate::coll::Bridge;
@@ -8,8 +8,8 @@ use crate::request::CommId;
 use crate::topo::{Cartesian, Graph, Topology};
 use crate::{Result, comm};
 
-/// A communicator, of one group or between two. Dropping it frees it and sends nothing; its
-/// requests go on.
+/// An intracommunicator or an intercommunicator. Dropping it frees it without sending anything, and
+/// its pending requests continue.
 ///
 /// It cannot outlive MPI:
 ///
@@ -49,15 +49,11 @@ impl<'mpi> Comm<'mpi> {
         self.mpi.read_comm(self.id, read)
     }
 
-    fn own(&self, id: CommId) -> Self {
-        Self::new(self.mpi, id)
-    }
-
     fn group_of(&self, members: crate::group::Group) -> Group {
         Group { members, me: self.call(|core, _| core.job().name()) }
     }
 
-    /// The MPI that it belongs to.
+    /// The [`Mpi`] that this communicator belongs to.
     #[inline]
     pub fn mpi(&self) -> &'mpi Mpi {
         self.mpi
@@ -90,30 +86,30 @@ impl<'mpi> Comm<'mpi> {
         self.read(|comm| comm.remote_group().cloned()).map(|members| self.group_of(members))
     }
 
-    /// How alike two communicators are.
+    /// Compares the groups of two communicators.
     pub fn compare(&self, other: &Comm) -> Result<Likeness> {
         self.call(|core, comm| comm::compare(core, comm, other.id))
     }
 
-    /// The grid, if it has a Cartesian topology.
+    /// The grid, if this communicator has a Cartesian topology.
     pub fn cartesian(&self) -> Option<Cartesian> {
         self.call(|core, comm| comm::cartesian(core, comm).ok().cloned())
     }
 
-    /// The graph, if it has a graph topology.
+    /// The graph, if this communicator has a graph topology.
     pub fn graph(&self) -> Option<Graph> {
         self.call(|core, comm| comm::graph(core, comm).ok().cloned())
     }
 }
 
-/// Every member makes these calls, unless one says otherwise. A rank that is left out gets `None`.
+/// Every member makes these calls, unless noted otherwise. A rank that is left out gets `None`.
 impl Comm<'_> {
-    /// A communicator with the same groups and topology, whose messages are apart from this one's.
+    /// Makes a communicator with the same groups and topology, whose messages are kept separate.
     pub fn dup(&self) -> Result<Self> {
-        Ok(self.own(self.call_as(&"MPI_Comm_dup", |core, comm| comm::dup(core, comm))?))
+        self.derive(&"MPI_Comm_dup", comm::dup)
     }
 
-    /// One communicator for each colour, ordered by key and then by rank.
+    /// Makes one communicator for each colour, ordered by key and then by rank.
     ///
     /// ```
     /// # ompi::run(|world| {
@@ -122,37 +118,33 @@ impl Comm<'_> {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn split(&self, color: Option<u32>, key: i64) -> Result<Option<Self>> {
-        Ok(self
-            .call_as(&"MPI_Comm_split", |core, comm| comm::split(core, comm, color, key))?
-            .map(|id| self.own(id)))
+        self.derive_subset(&"MPI_Comm_split", |core, comm| comm::split(core, comm, color, key))
     }
 
-    /// One communicator for each set of ranks that can share memory.
+    /// Makes one communicator for each set of ranks that can share memory.
     pub fn split_shared(&self, key: i64) -> Result<Option<Self>> {
-        let made = self.call_as(&"MPI_Comm_split_type", |core, comm| {
-            comm::split_by_host(core, comm, true, key)
-        })?;
-        Ok(made.map(|id| self.own(id)))
+        self.derive_subset(&"MPI_Comm_split_type", |core, id| {
+            comm::split_by_host(core, id, true, key)
+        })
     }
 
-    /// A communicator of `group`.
+    /// Makes a communicator of the members of `group`.
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
-        let made = self
-            .call_as(&"MPI_Comm_create", |core, comm| comm::create(core, comm, &group.members))?;
-        Ok(made.map(|id| self.own(id)))
+        self.derive_subset(&"MPI_Comm_create", |core, comm| {
+            comm::create(core, comm, &group.members)
+        })
     }
 
-    /// A communicator of `group`, for which only the group's members call.
+    /// Makes a communicator of the members of `group`. Only those members make the call.
     pub fn create_group(&self, group: &Group, tag: u32) -> Result<Option<Self>> {
         let tag = checked(tag)?;
-        let made = self.call_as(&"MPI_Comm_create_group", |core, comm| {
+        self.derive_subset(&"MPI_Comm_create_group", |core, comm| {
             comm::create_among(core, comm, &group.members, tag)
-        })?;
-        Ok(made.map(|id| self.own(id)))
+        })
     }
 
-    /// An intercommunicator to another group that makes the same call. This group's `leader`
-    /// reaches the other's as rank `remote_leader` of `bridge`.
+    /// Makes an intercommunicator to another group that makes the same call. This group's `leader`
+    /// reaches the other group's leader as rank `remote_leader` of `bridge`.
     pub fn create_inter(
         &self,
         leader: u32,
@@ -161,39 +153,50 @@ impl Comm<'_> {
         tag: u32,
     ) -> Result<Self> {
         let bridge = checked(tag).map(|tag| Bridge { comm: bridge.id, leader: remote_leader, tag });
-        Ok(self.own(self.call_as(&"MPI_Intercomm_create", |core, comm| {
+        self.derive(&"MPI_Intercomm_create", |core, comm| {
             comm::create_intercomm(core, comm, leader, bridge)
-        })?))
+        })
     }
 
-    /// Both groups of an intercommunicator as one. The group that says `high` comes second.
+    /// Merges the groups of an intercommunicator. The group that passes `high` comes second.
     pub fn merge(&self, high: bool) -> Result<Self> {
-        Ok(self.own(self.call_as(&"MPI_Intercomm_merge", |core, comm| {
-            comm::merge_intercomm(core, comm, high)
-        })?))
+        self.derive(&"MPI_Intercomm_merge", |core, comm| comm::merge_intercomm(core, comm, high))
     }
 
-    /// A communicator of the first ranks, laid out on `grid`.
+    /// Makes a communicator of the first ranks, laid out on `grid`.
     pub fn create_cartesian(&self, grid: &Cartesian) -> Result<Option<Self>> {
         self.create_topology(&"MPI_Cart_create", Topology::Cartesian(grid.clone()))
     }
 
-    /// A communicator of the first ranks, laid out on `graph`.
+    /// Makes a communicator of the first ranks, laid out on `graph`.
     pub fn create_graph(&self, graph: &Graph) -> Result<Option<Self>> {
         self.create_topology(&"MPI_Graph_create", Topology::Graph(graph.clone()))
     }
 
-    /// The slice of a Cartesian communicator through this rank, along the axes to `keep`.
+    /// Makes the slice of a Cartesian communicator through this rank, along the axes to `keep`.
     pub fn slice(&self, keep: &[bool]) -> Result<Self> {
-        Ok(self.own(
-            self.call_as(&"MPI_Cart_sub", |core, comm| comm::slice_cartesian(core, comm, keep))?,
-        ))
+        self.derive(&"MPI_Cart_sub", |core, comm| comm::slice_cartesian(core, comm, keep))
     }
 
     fn create_topology(&self, name: CallName, topology: Topology) -> Result<Option<Self>> {
-        Ok(self
-            .call_as(name, |core, comm| comm::create_topology(core, comm, topology))?
-            .map(|id| self.own(id)))
+        self.derive_subset(name, |core, comm| comm::create_topology(core, comm, topology))
+    }
+
+    fn derive(
+        &self,
+        name: CallName,
+        make: impl FnOnce(&mut CoreGuard, CommId) -> Result<CommId>,
+    ) -> Result<Self> {
+        Ok(Self::new(self.mpi, self.call_as(name, make)?))
+    }
+
+    /// Runs a constructor that may leave this rank out.
+    fn derive_subset(
+        &self,
+        name: CallName,
+        make: impl FnOnce(&mut CoreGuard, CommId) -> Result<Option<CommId>>,
+    ) -> Result<Option<Self>> {
+        Ok(self.call_as(name, make)?.map(|id| Self::new(self.mpi, id)))
     }
 }
 

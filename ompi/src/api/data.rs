@@ -1,4 +1,4 @@
-//! What a call may read or write, and how that becomes one of the engine's buffers.
+//! The data that a call may read or write, and how it becomes a [`Buffer`].
 
 use std::slice;
 
@@ -17,7 +17,7 @@ pub trait Data: Sealed {
     #[doc(hidden)]
     fn items(&self) -> &[Self::Item];
 
-    /// A datatype and count that lie within the items, unless all of them are meant.
+    /// The datatype and count that select some of the items, or `None` if all are meant.
     #[doc(hidden)]
     #[inline(always)]
     fn selection(&self) -> Option<(&opal::datatype::Datatype, usize)> {
@@ -60,15 +60,15 @@ data! {
     [const N: usize] [T; N], Self::as_slice, Self::as_mut_slice;
 }
 
-/// Some data's memory, with its lifetime erased. Whoever makes one keeps the data borrowed, or
-/// owned, until the engine has finished with the buffer, and lets it write only what was mutable.
+/// Some data's memory, with its lifetime erased. Whoever makes one must keep the data borrowed or
+/// owned until the core has finished with the buffer, and let it write only what was mutable.
 #[derive(Clone, Debug)]
-pub struct Place<T> {
+pub struct RawData<T> {
     pub(super) items: *mut [T],
     pub(super) buffer: Buffer,
 }
 
-impl<T: Element> Place<T> {
+impl<T: Element> RawData<T> {
     #[inline(always)]
     pub(super) fn of<D: Data<Item = T> + ?Sized>(data: &D) -> Self {
         Self::new(std::ptr::from_ref(data.items()).cast_mut(), data.selection())
@@ -84,7 +84,7 @@ impl<T: Element> Place<T> {
     fn new(items: *mut [T], selection: Option<(&opal::datatype::Datatype, usize)>) -> Self {
         let (datatype, count) = selection.unwrap_or_else(|| (T::datatype(), items.len()));
         // SAFETY: a view has checked its bounds and size, any bytes make valid elements, and the
-        // maker of a place keeps the memory for the core.
+        // maker of this value keeps the memory for the core.
         Self { items, buffer: unsafe { program_buffer(items.cast(), count, datatype) } }
     }
 }
@@ -92,16 +92,16 @@ impl<T: Element> Place<T> {
 /// A buffer to read, for a call that ends before the borrow does.
 #[inline(always)]
 pub(super) fn source(data: &(impl Data + ?Sized)) -> Buffer {
-    Place::of(data).buffer
+    RawData::of(data).buffer
 }
 
 /// A buffer to write, for a call that ends before the borrow does.
 #[inline(always)]
 pub(super) fn sink(data: &mut (impl DataMut + ?Sized)) -> Buffer {
-    Place::of_mut(data).buffer
+    RawData::of_mut(data).buffer
 }
 
-/// The bytes that a send of `data` would carry.
+/// Returns the bytes that a send of `data` would carry.
 pub fn pack(data: &(impl Data + ?Sized)) -> Vec<u8> {
     let buffer = source(data);
     forget_bytes();

@@ -35,28 +35,28 @@ impl<T: Element> Datatype<T> {
         Ok(Self { pattern, item: PhantomData })
     }
 
-    /// One element.
+    /// Makes the pattern of one element.
     pub fn element() -> Self {
         Self { pattern: T::datatype().clone(), item: PhantomData }
     }
 
-    /// `count` copies, one after another.
+    /// Repeats the pattern `count` times, one copy after another.
     pub fn contiguous(&self, count: usize) -> Result<Self> {
         Self::new(untyped::Datatype::contiguous(count, &self.pattern))
     }
 
-    /// `count` blocks of `length` copies, which start `stride` apart.
+    /// Makes `count` blocks of `length` copies each. The blocks start `stride` apart.
     pub fn vector(&self, count: usize, length: usize, stride: usize) -> Result<Self> {
         Self::new(untyped::Datatype::vector(count, length, signed(stride)?, &self.pattern))
     }
 
-    /// The copies in these ranges, in the order given.
+    /// Selects the copies in these ranges, in the order given.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = Range<usize>>) -> Result<Self> {
         let blocks = blocks.into_iter().map(|block| Ok((block.len(), signed(block.start)?)));
         Self::new(untyped::Datatype::indexed(blocks.collect::<Result<Vec<_>>>()?, &self.pattern))
     }
 
-    /// A box in an array stored by rows: for each axis, its length and the range to take.
+    /// Selects a box in a row-major array. Each axis gives its length and the range to take.
     pub fn subarray(&self, axes: &[(usize, Range<usize>)]) -> Result<Self> {
         let axis = |(size, part): &(usize, Range<usize>)| SubarrayAxis {
             size: *size,
@@ -67,18 +67,18 @@ impl<T: Element> Datatype<T> {
         Self::new(untyped::Datatype::subarray(&axes, Order::C, &self.pattern))
     }
 
-    /// The same positions, with copies that start `extent` elements of `T` apart.
+    /// Keeps the positions, but makes the pattern's copies start `extent` elements of `T` apart.
     pub fn resized(&self, extent: usize) -> Result<Self> {
         Self::new(self.pattern.resized(0, signed(extent.saturating_mul(size_of::<T>()))?))
     }
 
-    /// `count` copies of the pattern in `items`, to send. They must lie within it.
+    /// Selects `count` copies of the pattern in `items`, for sending. They must lie within `items`.
     pub fn view<'a>(&self, items: &'a [T], count: usize) -> Result<View<&'a [T]>> {
         self.check(items.len(), count)?;
         Ok(View { items, pattern: self.pattern.clone(), count })
     }
 
-    /// As [`view`](Self::view), to receive into as well.
+    /// Makes a [`view`](Self::view) that can also be received into.
     pub fn view_mut<'a>(&self, items: &'a mut [T], count: usize) -> Result<View<&'a mut [T]>> {
         self.check(items.len(), count)?;
         Ok(View { items, pattern: self.pattern.clone(), count })

@@ -33,9 +33,9 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
 pub struct Located<T> {
-    /// An `i16`, `i32`, `i64`, `f32` or `f64`.
+    /// The value, which must be an `i16`, `i32`, `i64`, `f32` or `f64`.
     pub value: T,
-    /// Usually a rank. Of equal values, the one with the least index wins.
+    /// The index, usually a rank. Of equal values, the one with the least index wins.
     pub index: i32,
 }
 
@@ -60,8 +60,8 @@ primitives!(u8: U8, u16: U16, u32: U32, u64: U64, u128: U128, usize: ULong);
 primitives!(Located<i16>: ShortInt, Located<i32>: TwoInt, Located<i64>: LongInt);
 primitives!(Located<f32>: FloatInt, Located<f64>: DoubleInt);
 
-/// As [`derive(Element)`](derive@crate::Element), given the names of all of a struct's fields. It
-/// also serves for an instance of a generic struct.
+/// Implements [`Element`](trait@Element) as [the derive](derive@crate::Element) does, given the
+/// names of all of a struct's fields. It also works for an instance of a generic struct.
 ///
 /// ```
 /// #[derive(Clone, Copy)]
@@ -141,7 +141,7 @@ mod sealed {
 
 type Member = (usize, isize, &'static Datatype);
 
-/// Describes the field at `offset`. The function only names its type.
+/// Describes the field at `offset`. The function argument serves only to name the field's type.
 pub fn field<S, F: Field>(offset: usize, _: fn(S) -> F) -> Member {
     (F::COUNT, offset as isize, F::Item::datatype())
 }

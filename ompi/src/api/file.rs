@@ -12,7 +12,7 @@ use super::{Comm, Data, DataMut, Datatype, Element, Mpi, Request, Stable, Stable
 use crate::core::{CallName, CoreGuard};
 use crate::info::Info;
 use crate::io::Direction::{self, Read, Write};
-use crate::io::{self, Access, Start, Whence};
+use crate::io::{self, Access, Position, Whence};
 use crate::request::RequestId;
 use crate::{ErrorClass, Result};
 
@@ -29,28 +29,28 @@ impl FileOptions {
         Self { mode: io::Mode { read, write, ..Default::default() }, hints: Info::new() }
     }
 
-    /// For reading only.
+    /// Opens the file for reading only.
     pub fn read() -> Self {
         Self::allowing(true, false)
     }
 
-    /// For writing only.
+    /// Opens the file for writing only.
     pub fn write() -> Self {
         Self::allowing(false, true)
     }
 
-    /// For both.
+    /// Opens the file for reading and writing.
     pub fn read_write() -> Self {
         Self::allowing(true, true)
     }
 
-    /// Makes the file if there is none. One that exists keeps its contents.
+    /// Creates the file if it does not exist. An existing file keeps its contents.
     pub fn create(mut self) -> Self {
         self.mode.create = true;
         self
     }
 
-    /// Makes the file, and fails if there is one.
+    /// Creates the file, and fails if it exists.
     pub fn create_new(mut self) -> Self {
         self.mode.exclusive = true;
         self.create()
@@ -68,7 +68,7 @@ impl FileOptions {
         self
     }
 
-    /// Gives a hint, such as `cb_nodes`. One that is unknown or unreadable is ignored.
+    /// Gives a hint, such as `cb_nodes`. An unknown key or an invalid value is ignored.
     pub fn hint(mut self, key: &str, value: impl fmt::Display) -> Self {
         self.hints.set(key, value.to_string());
         self
@@ -84,29 +84,13 @@ impl FileOptions {
     }
 }
 
-/// Where a read or write starts. A `u64` converts to [`Position::At`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Position {
-    /// After this many elements of the view. No pointer moves.
-    At(u64),
-    /// At this rank's pointer, which moves on.
-    Own,
-    /// At the pointer that all ranks share, which moves on.
-    Shared,
-}
-
 impl From<u64> for Position {
     fn from(offset: u64) -> Self {
         Self::At(offset)
     }
 }
 
-fn access(direction: Direction, at: Position, memory: Buffer) -> Access {
-    let start = match at {
-        Position::At(offset) => Start::At(offset),
-        Position::Own => Start::Own,
-        Position::Shared => Start::Shared,
-    };
+fn access(direction: Direction, start: Position, memory: Buffer) -> Access {
     Access { direction, start, memory, conversion: None }
 }
 
@@ -118,9 +102,9 @@ fn access(direction: Direction, at: Position, memory: Buffer) -> Access {
 /// use ompi::{Datatype, FileOptions};
 ///
 /// let mut file = FileOptions::read_write().create().delete_on_close().open(world, path)?;
-/// // The ranks' numbers take turns in the file.
-/// let turns = Datatype::<f64>::element().resized(world.size() as usize)?;
-/// file.set_view(8 * u64::from(world.rank()), &turns)?;
+/// // The ranks' numbers are interleaved in the file.
+/// let strided = Datatype::<f64>::element().resized(world.size() as usize)?;
+/// file.set_view(8 * u64::from(world.rank()), &strided)?;
 /// file.write_all(0, &[1.0, 2.0, 3.0])?;
 /// let mut got = [0.0; 3];
 /// assert_eq!(file.read(1, &mut got)?.count::<f64>(), Some(2));
@@ -137,8 +121,8 @@ pub struct File<'mpi> {
     is_closed: bool,
 }
 
-/// Each rank makes these calls by itself. A write stores all its data or fails. A read stops at the
-/// end of the file, and [`Status::count`] says how far it came.
+/// Each rank makes these calls independently. A write stores all its data or fails. A read stops at
+/// the end of the file, and [`Status::count`] says how many elements it read.
 impl<'mpi> File<'mpi> {
     /// Reads into `data`.
     pub fn read(
@@ -176,21 +160,20 @@ impl<'mpi> File<'mpi> {
         })
     }
 
-    /// Its length in bytes.
+    /// Returns the file's length in bytes.
     pub fn size(&self) -> Result<u64> {
         self.mpi.call_as(&"MPI_File_get_size", |core| self.file.size(core))
     }
 
-    /// This rank's pointer.
+    /// Returns this rank's pointer, in elements of the view.
     pub fn position(&self) -> u64 {
         self.file.position().expect("no option makes a file sequential")
     }
 
-    /// The shared pointer.
+    /// Returns the shared pointer, in elements of the view.
     pub fn shared_position(&self) -> u64 {
-        self.mpi
-            .call_as(&"MPI_File_get_position_shared", |core| self.file.shared_position(core))
-            .unwrap_or_else(|error| self.mpi.end_job(&error))
+        let position = |core: &mut CoreGuard| self.file.shared_position(core);
+        self.mpi.call_or_end_job(&"MPI_File_get_position_shared", position)
     }
 
     /// Moves this rank's pointer, in elements of the view.
@@ -232,8 +215,8 @@ impl<'mpi> File<'mpi> {
         self.mpi.call_as(&"MPI_File_set_view", |core| self.file.set_view(core, view))
     }
 
-    /// As [`read`](Self::read), with the ranks' small pieces gathered into large ones. At
-    /// [`Position::Shared`], the ranks follow each other in order.
+    /// Reads collectively, so that the ranks' small pieces can be merged into large ones. At
+    /// [`Position::Shared`], the ranks' data follow each other in rank order.
     pub fn read_all(
         &self,
         at: impl Into<Position>,
@@ -242,7 +225,7 @@ impl<'mpi> File<'mpi> {
         self.access_all(&"MPI_File_read_all", access(Read, at.into(), sink(data)))
     }
 
-    /// As [`read_all`](Self::read_all), to write.
+    /// Writes collectively, in the same way as [`read_all`](Self::read_all) reads.
     pub fn write_all(&self, at: impl Into<Position>, data: &(impl Data + ?Sized)) -> Result<()> {
         self.access_all(&"MPI_File_write_all", access(Write, at.into(), source(data))).map(drop)
     }
@@ -273,22 +256,20 @@ impl<'mpi> File<'mpi> {
 
     /// Moves the shared pointer, in elements of the view.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
-        self.mpi
-            .call_as(&"MPI_File_seek_shared", |core| self.file.seek_shared(core, self.target(to)))
+        let to = self.target(to);
+        self.mpi.call_as(&"MPI_File_seek_shared", |core| self.file.seek_shared(core, to))
     }
 
-    /// Cuts or extends it to this many bytes.
+    /// Truncates or extends the file to `size` bytes.
     pub fn set_size(&self, size: u64) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_set_size", |core| {
-            self.file.set_size(core, self.checked("the size", size))
-        })
+        let size = self.checked("the size", size);
+        self.mpi.call_as(&"MPI_File_set_size", |core| self.file.set_size(core, size))
     }
 
-    /// Reserves room for its first `size` bytes, and extends it if need be.
+    /// Reserves room for the file's first `size` bytes, and extends it if need be.
     pub fn preallocate(&self, size: u64) -> Result<()> {
-        self.mpi.call_as(&"MPI_File_preallocate", |core| {
-            self.file.preallocate(core, self.checked("the size", size))
-        })
+        let size = self.checked("the size", size);
+        self.mpi.call_as(&"MPI_File_preallocate", |core| self.file.preallocate(core, size))
     }
 
     /// Sets whether accesses that overlap exclude each other.
@@ -301,14 +282,14 @@ impl<'mpi> File<'mpi> {
         self.mpi.call_as(&"MPI_File_sync", |core| self.file.sync(core))
     }
 
-    /// Closes it, once every rank's reads and writes are over.
+    /// Closes the file, once every rank's reads and writes are complete.
     pub fn close(mut self) -> Result<()> {
         self.is_closed = true;
         self.mpi.call_as(&"MPI_File_close", |core| self.file.close(core))
     }
 
     fn access_all(&self, name: CallName, access: Access) -> Result<Status> {
-        let is_ordered = access.start == Start::Shared;
+        let is_ordered = access.start == Position::Shared;
         let form = if is_ordered { io::File::access_ordered } else { io::File::access_all };
         self.mpi.call_as(name, |core| form(&self.file, core, Ok(access))).map(Status)
     }
@@ -316,7 +297,7 @@ impl<'mpi> File<'mpi> {
     fn start_all(&self, core: &mut CoreGuard, access: Access) -> Result<RequestId> {
         let why = "a non-blocking collective cannot use the shared pointer; use the blocking one";
         let access = match access.start {
-            Start::Shared => Err(self.file.error(ErrorClass::UnsupportedOperation, why)),
+            Position::Shared => Err(self.file.error(ErrorClass::UnsupportedOperation, why)),
             _ => Ok(access),
         };
         self.file.start_all(core, access)

@@ -30,7 +30,7 @@ impl Group {
         self.members.size()
     }
 
-    /// This process's rank, if it is a member.
+    /// This process's rank, if it is a member of the group.
     pub fn rank(&self) -> Option<u32> {
         self.members.rank_of(self.me)
     }
@@ -40,32 +40,32 @@ impl Group {
         self.members.translate(rank, &other.members)
     }
 
-    /// How alike two groups are; never [`Likeness::Congruent`].
+    /// Compares two groups. The result is never [`Likeness::Congruent`].
     pub fn compare(&self, other: &Self) -> Likeness {
         self.members.compare(&other.members)
     }
 
-    /// The members with these ranks, in the order given.
+    /// Makes a group of the members with these ranks, in the order given.
     pub fn include(&self, ranks: impl IntoIterator<Item = u32>) -> Result<Self> {
         Ok(self.with(self.members.include(ranks.into_iter().map(i64::from))?))
     }
 
-    /// All members but those with these ranks.
+    /// Makes a group of all members but those with these ranks.
     pub fn exclude(&self, ranks: impl IntoIterator<Item = u32>) -> Result<Self> {
         Ok(self.with(self.members.exclude(ranks.into_iter().map(i64::from))?))
     }
 
-    /// This group's members, followed by those that only `other` has.
+    /// Makes a group of this group's members, followed by those that only `other` has.
     pub fn union(&self, other: &Self) -> Self {
         self.with(self.members.union(&other.members))
     }
 
-    /// The members that `other` has too, in this group's order.
+    /// Makes a group of the members that `other` has too, in this group's order.
     pub fn intersection(&self, other: &Self) -> Self {
         self.with(self.members.intersection(&other.members))
     }
 
-    /// The members that `other` lacks, in this group's order.
+    /// Makes a group of the members that `other` lacks, in this group's order.
     pub fn difference(&self, other: &Self) -> Self {
         self.with(self.members.difference(&other.members))
     }

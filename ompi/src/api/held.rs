@@ -2,13 +2,13 @@
 
 use opal::buffer::Buffer;
 
-use super::scope::Ledger;
+use super::scope::ScopeRequests;
 use super::{InPlace, Stable, StableMut};
 
 mod sealed {
     use super::{Buffer, InPlace, Stable, StableMut};
 
-    /// Keeps the buffer from code outside the crate, which a trait bound lets call the method.
+    /// Hides the buffer from other crates, which could otherwise get it through a trait bound.
     pub struct Given(pub(super) Option<Buffer>);
 
     pub trait Sealed {
@@ -33,7 +33,7 @@ mod sealed {
 
     impl<B: Stable> Sealed for B {
         fn given(&mut self) -> Given {
-            Given(Some(self.place().buffer))
+            Given(Some(self.raw().buffer))
         }
     }
 }
@@ -49,9 +49,9 @@ pub trait Held: sealed::Sealed {
     #[doc(hidden)]
     type Items;
 
-    /// The ledger of the first to end of the scopes that it borrows from.
+    /// The requests of the scope that ends first, among those that the buffers borrow from.
     #[doc(hidden)]
-    fn first_scope(&self) -> Option<&Ledger> {
+    fn first_scope(&self) -> Option<&ScopeRequests> {
         None
     }
 }
@@ -67,15 +67,15 @@ impl Held for InPlace {
 impl<B: Stable> Held for B {
     type Items = *mut [B::Item];
 
-    fn first_scope(&self) -> Option<&Ledger> {
-        self.ledger()
+    fn first_scope(&self) -> Option<&ScopeRequests> {
+        self.scope()
     }
 }
 
 impl<S: Held, R: Held> Held for (S, R) {
     type Items = ();
 
-    fn first_scope(&self) -> Option<&Ledger> {
+    fn first_scope(&self) -> Option<&ScopeRequests> {
         self.0.first_scope().into_iter().chain(self.1.first_scope()).max_by_key(|it| it.number)
     }
 }
@@ -85,7 +85,7 @@ pub trait StableInput<T>: Held + sealed::Readable<T> {}
 
 /// A [`StableMut`] buffer of `T`, or [`InPlace`].
 ///
-/// No other crate can make data that is lent for sending one:
+/// No other crate can implement this trait for data that is lent only for sending:
 ///
 /// ```compile_fail,E0119
 /// #[derive(Clone, Copy, ompi::Element)]

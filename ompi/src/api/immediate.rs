@@ -11,8 +11,31 @@ use crate::coll::{self, Root};
 use crate::core::{CallName, CoreGuard};
 use crate::request::{CommId, RequestId};
 
-/// Each starts the collective whose name lacks the `i`, and counts in the same order. Its request
-/// gives the buffers back, as `(send, recv)` if there are two. An operation must borrow nothing.
+/// Defines the non-blocking forms of the collectives that `collective::collectives!` defines.
+macro_rules! collectives {
+    ($($(#[$doc:meta])+ $call:literal: $name:ident($(op: $op:ident)? $(,)? $(root: $root:ident)?) = $start:ident;)+) => {$(
+        $(#[$doc])+
+        pub fn $name<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
+            &self,
+            mut send: S,
+            mut recv: R,
+            $($op: impl Operation<T> + 'static,)?
+            $($root: impl Into<Root>,)?
+        ) -> Result<Request<'mpi, (S, R)>> {
+            $(let $root = $root.into();)?
+            $(let $op = $op.reduction()?;)?
+            let (input, output) = (unless_in_place(&mut send), recv.raw().buffer);
+            $(let output = self.at_root($root, output);)?
+            self.begin(&$call, (send, recv), |core, comm| {
+                coll::$start(core, Immediate, comm, input, output $(, &$op)? $(, $root)?)
+            })
+        }
+    )+};
+}
+
+/// Each call starts the collective whose name lacks the `i`. All members must start their
+/// collectives, blocking or not, in the same order. The request gives the buffers back, as `(send,
+/// recv)` if there are two. A reduction's operation must borrow nothing.
 ///
 /// ```
 /// # ompi::run(|world| {
@@ -35,7 +58,7 @@ use crate::request::{CommId, RequestId};
 /// }
 /// ```
 impl<'mpi> Comm<'mpi> {
-    /// `start` may give the engine no memory but that of `held`.
+    /// `start` must give the core no memory but that of `held`.
     #[inline]
     fn begin<B: Held<Items = ()>>(
         &self,
@@ -59,20 +82,6 @@ impl<'mpi> Comm<'mpi> {
         })
     }
 
-    /// Starts a [`gather`](Self::gather).
-    pub fn igather<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        root: impl Into<Root>,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let root = root.into();
-        let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin(&"MPI_Igather", (send, recv), |core, comm| {
-            coll::gather_as(core, Immediate, comm, input, output, root)
-        })
-    }
-
     /// Starts a [`gatherv`](Self::gatherv).
     pub fn igatherv<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
         &self,
@@ -83,7 +92,7 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
         let input = unless_in_place(&mut send);
-        let output = self.blocks_at_root::<T>(root, recv.place().buffer, counts)?;
+        let output = self.blocks_at_root::<T>(root, recv.raw().buffer, counts)?;
         self.begin(&"MPI_Igatherv", (send, recv), |core, comm| {
             coll::gatherv_as(core, Immediate, comm, input, &output, root)
         })
@@ -97,7 +106,7 @@ impl<'mpi> Comm<'mpi> {
         root: impl Into<Root>,
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
-        let (input, output) = (self.at_root(root, send.place().buffer), unless_in_place(&mut recv));
+        let (input, output) = (self.at_root(root, send.raw().buffer), unless_in_place(&mut recv));
         self.begin(&"MPI_Iscatter", (send, recv), |core, comm| {
             coll::scatter_as(core, Immediate, comm, input, output, root)
         })
@@ -112,22 +121,10 @@ impl<'mpi> Comm<'mpi> {
         root: impl Into<Root>,
     ) -> Result<Request<'mpi, (S, R)>> {
         let root = root.into();
-        let input = self.blocks_at_root::<T>(root, send.place().buffer, counts)?;
+        let input = self.blocks_at_root::<T>(root, send.raw().buffer, counts)?;
         let output = unless_in_place(&mut recv);
         self.begin(&"MPI_Iscatterv", (send, recv), |core, comm| {
             coll::scatterv_as(core, Immediate, comm, &input, output, root)
-        })
-    }
-
-    /// Starts an [`allgather`](Self::allgather).
-    pub fn iallgather<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iallgather", (send, recv), |core, comm| {
-            coll::allgather_as(core, Immediate, comm, input, output)
         })
     }
 
@@ -139,21 +136,9 @@ impl<'mpi> Comm<'mpi> {
         counts: &[usize],
     ) -> Result<Request<'mpi, (S, R)>> {
         let (input, output) =
-            (unless_in_place(&mut send), blocks::<T>(&recv.place().buffer, counts)?);
+            (unless_in_place(&mut send), blocks::<T>(&recv.raw().buffer, counts)?);
         self.begin(&"MPI_Iallgatherv", (send, recv), |core, comm| {
             coll::allgatherv_as(core, Immediate, comm, input, &output)
-        })
-    }
-
-    /// Starts an [`alltoall`](Self::alltoall).
-    pub fn ialltoall<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Ialltoall", (send, recv), |core, comm| {
-            coll::alltoall_as(core, Immediate, comm, input, output)
         })
     }
 
@@ -167,38 +152,9 @@ impl<'mpi> Comm<'mpi> {
     ) -> Result<Request<'mpi, (S, R)>> {
         let input =
             unless_in_place(&mut send).map(|send| blocks::<T>(&send, send_counts)).transpose()?;
-        let output = blocks::<T>(&recv.place().buffer, recv_counts)?;
+        let output = blocks::<T>(&recv.raw().buffer, recv_counts)?;
         self.begin(&"MPI_Ialltoallv", (send, recv), |core, comm| {
             coll::alltoallv_as(core, Immediate, comm, input.as_deref(), &output)
-        })
-    }
-
-    /// Starts a [`reduce`](Self::reduce).
-    pub fn ireduce<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        op: impl Operation<T> + 'static,
-        root: impl Into<Root>,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let (root, op) = (root.into(), op.reduction()?);
-        let (input, output) = (unless_in_place(&mut send), self.at_root(root, recv.place().buffer));
-        self.begin(&"MPI_Ireduce", (send, recv), |core, comm| {
-            coll::reduce_as(core, Immediate, comm, input, output, &op, root)
-        })
-    }
-
-    /// Starts an [`allreduce`](Self::allreduce).
-    pub fn iallreduce<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        op: impl Operation<T> + 'static,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let op = op.reduction()?;
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iallreduce", (send, recv), |core, comm| {
-            coll::allreduce_as(core, Immediate, comm, input, output, &op)
         })
     }
 
@@ -211,51 +167,28 @@ impl<'mpi> Comm<'mpi> {
         op: impl Operation<T> + 'static,
     ) -> Result<Request<'mpi, (S, R)>> {
         let (lens, op) = (lens::<T>(counts), op.reduction()?);
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
+        let (input, output) = (unless_in_place(&mut send), recv.raw().buffer);
         self.begin(&"MPI_Ireduce_scatter", (send, recv), |core, comm| {
             coll::reduce_scatter_as(core, Immediate, comm, input, output, &lens, &op)
         })
     }
 
-    /// Starts a [`reduce_scatter_block`](Self::reduce_scatter_block).
-    pub fn ireduce_scatter_block<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        op: impl Operation<T> + 'static,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let op = op.reduction()?;
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Ireduce_scatter_block", (send, recv), |core, comm| {
-            coll::reduce_scatter_block_as(core, Immediate, comm, input, output, &op)
-        })
-    }
-
-    /// Starts a [`scan`](Self::scan).
-    pub fn iscan<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        op: impl Operation<T> + 'static,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let op = op.reduction()?;
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iscan", (send, recv), |core, comm| {
-            coll::scan_as(core, Immediate, comm, input, output, &op)
-        })
-    }
-
-    /// Starts an [`exscan`](Self::exscan).
-    pub fn iexscan<T: Element, S: StableInput<T>, R: StableMut<Item = T>>(
-        &self,
-        mut send: S,
-        mut recv: R,
-        op: impl Operation<T> + 'static,
-    ) -> Result<Request<'mpi, (S, R)>> {
-        let op = op.reduction()?;
-        let (input, output) = (unless_in_place(&mut send), recv.place().buffer);
-        self.begin(&"MPI_Iexscan", (send, recv), |core, comm| {
-            coll::exscan_as(core, Immediate, comm, input, output, &op)
-        })
+    collectives! {
+        /// Starts a [`gather`](Self::gather).
+        "MPI_Igather": igather(root: root) = gather_as;
+        /// Starts an [`allgather`](Self::allgather).
+        "MPI_Iallgather": iallgather() = allgather_as;
+        /// Starts an [`alltoall`](Self::alltoall).
+        "MPI_Ialltoall": ialltoall() = alltoall_as;
+        /// Starts a [`reduce`](Self::reduce).
+        "MPI_Ireduce": ireduce(op: op, root: root) = reduce_as;
+        /// Starts an [`allreduce`](Self::allreduce).
+        "MPI_Iallreduce": iallreduce(op: op) = allreduce_as;
+        /// Starts a [`reduce_scatter_block`](Self::reduce_scatter_block).
+        "MPI_Ireduce_scatter_block": ireduce_scatter_block(op: op) = reduce_scatter_block_as;
+        /// Starts a [`scan`](Self::scan).
+        "MPI_Iscan": iscan(op: op) = scan_as;
+        /// Starts an [`exscan`](Self::exscan).
+        "MPI_Iexscan": iexscan(op: op) = exscan_as;
     }
 }

@@ -1,8 +1,8 @@
 //! The safe Rust API: types and lifetimes over the core. It holds no protocol and no algorithm.
 //!
 //! Three rules keep it sound. Any bytes make a valid `Element`, so no peer can forge a value. The
-//! engine gets a pointer only for one blocking call, or from a `Stable` buffer. And every way into
-//! the engine is `Mpi::call`, which neither a panic nor a second call can cross.
+//! core gets a pointer only for one blocking call, or from a `Stable` buffer. And every way into
+//! the core is `Mpi::call`, which neither a panic nor a second call can cross.
 
 mod checkpoint;
 mod collective;
@@ -30,7 +30,7 @@ pub use comm::Comm;
 pub use data::{Data, DataMut, pack, unpack};
 pub use datatype::{Datatype, View};
 pub use element::{Element, Located};
-pub use file::{File, FileOptions, Position};
+pub use file::{File, FileOptions};
 pub use group::Group;
 pub use held::{Held, StableInput, StableOutput};
 pub use mpi::{Mpi, init, run, wtick, wtime};
@@ -78,6 +78,8 @@ pub use request::{Persistent, Request};
 pub use scope::{Lent, LentMut, Scope, Stable, StableMut};
 pub use status::Status;
 pub use window::{Epoch, Window};
+
+pub use crate::io::Position;
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! The start and end of MPI in a Rust program, the one way into the engine, and the timers.
+//! The start and end of MPI in a Rust program, the one way into the core, and the timers.
 
 use std::cell::Cell;
 use std::fmt;
@@ -16,7 +16,7 @@ use crate::{Error, ErrorClass, Result, diagnosis};
 /// The status with which Rust ends a program that panics.
 pub(super) const PANICKED: i32 = 101;
 
-/// This process's part in the job. Everything that communicates borrows from it.
+/// This process's handle to MPI. Everything that communicates borrows from it.
 ///
 /// Dropping it finalizes, which waits for every rank; dropping it in a panic ends the job. It may
 /// move to another thread, but threads cannot share it. In a forked child, dropping it or
@@ -30,7 +30,7 @@ pub struct Mpi {
 // SAFETY: an engine may move between threads, and every other reference to it moves with this one.
 unsafe impl Send for Mpi {}
 
-/// Joins the job that started this process, or makes it a job of one rank. It works once.
+/// Joins the job that started this process, or starts a job of one rank. A second call fails.
 ///
 /// A rank that returns early drops its [`Mpi`], and so waits for ranks that may be waiting for it.
 /// [`run`] ends the job instead.
@@ -54,11 +54,8 @@ pub fn init() -> Result<Mpi> {
     engine.core.refuse_forked_children().map_err(|error| {
         Error::new(ErrorClass::NoMem, format_args!("cannot register a fork handler: {error}"))
     })?;
-    pt2pt::attach_buffer(
-        &mut engine.enter(),
-        Holder::Process,
-        Attachment { address: 0, size: None },
-    )?;
+    let unlimited = Attachment { address: 0, size: None };
+    pt2pt::attach_buffer(&mut engine.enter(), Holder::Process, unlimited)?;
     engine.enter().on_lost_link(OnLostLink::ReturnErrors);
     Ok(Mpi { engine, in_call: Cell::new(false), finalized: false })
 }
@@ -108,13 +105,14 @@ impl Mpi {
         self.engine.end_job(error)
     }
 
-    /// Leaves the job once every rank has come here, and unlike a drop reports a failure.
+    /// Leaves the job once every rank has called this. Unlike a drop, it reports a failure.
     pub fn finalize(mut self) -> Result<()> {
         self.finalized = true;
         if self.is_forked() { Ok(()) } else { self.engine.finalize() }
     }
 
-    /// Runs `work` in the engine. Convert arguments first: conversions may be the program's code.
+    /// Runs `work` holding the core. Convert arguments first, since that may run the program's
+    /// code.
     ///
     /// A panic ends the job, since unwinding would free buffers that peers are still copying.
     #[inline(always)]
@@ -140,14 +138,14 @@ impl Mpi {
     pub(super) fn read_comm<R>(&self, id: CommId, read: impl FnOnce(&crate::core::Comm) -> R) -> R {
         let read = |core: &Core| read(core.comm(id).expect("only a drop frees it"));
         match self.is_forked() {
-            // SAFETY: the program's code never runs inside the engine, and only this thread's
+            // SAFETY: the program's code never runs while the core is held, and only this thread's
             // calls change communicators.
             true => read(unsafe { self.engine.core.inherited() }),
             false => self.call(|core| read(core)),
         }
     }
 
-    /// As [`Mpi::call`], for what may communicate or wait. Reports give it this name.
+    /// Does [`Mpi::call`] for work that may communicate or wait. Reports call that work `name`.
     #[inline(always)]
     pub(super) fn call_as<R>(&self, name: CallName, work: impl FnOnce(&mut CoreGuard) -> R) -> R {
         self.call(
@@ -159,6 +157,15 @@ impl Mpi {
                 result
             },
         )
+    }
+
+    /// Does [`Mpi::call_as`] for a method that cannot return an error, so that one ends the job.
+    pub(super) fn call_or_end_job<R>(
+        &self,
+        name: CallName,
+        work: impl FnOnce(&mut CoreGuard) -> Result<R>,
+    ) -> R {
+        self.call_as(name, work).unwrap_or_else(|error| self.end_job(&error))
     }
 }
 
@@ -178,18 +185,18 @@ impl Mpi {
         self.engine
     }
 
-    /// The same MPI, as a value whose drop does nothing.
+    /// Returns a second handle to the same MPI, whose drop does nothing.
     ///
     /// # Safety
-    /// As for [`Mpi::engine`].
+    /// The rules of [`Mpi::engine`] apply.
     pub unsafe fn alias(&self) -> Self {
         Self { engine: self.engine, in_call: self.in_call.clone(), finalized: true }
     }
 
-    /// A communicator that the caller frees.
+    /// Wraps a communicator that the caller frees.
     ///
     /// # Safety
-    /// It must exist for as long as the result is used, and the result must not be dropped.
+    /// The communicator must exist for as long as the result is used, which must not be dropped.
     pub unsafe fn borrow_comm(&self, id: CommId) -> ManuallyDrop<Comm<'_>> {
         ManuallyDrop::new(Comm::new(self, id))
     }

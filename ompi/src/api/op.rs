@@ -6,7 +6,7 @@ use crate::coll::Reduction;
 
 /// An [`Op`] or a [`UserOp`] on elements of `T`.
 ///
-/// No other crate can supply one, which might be for elements of another size:
+/// No other crate can implement this trait, since its operation might be for another element size:
 ///
 /// ```compile_fail,E0277
 /// #[derive(Clone, Copy, ompi::Element)]
@@ -49,9 +49,9 @@ macro_rules! ops {
 }
 
 ops! {
-    /// The greatest.
+    /// The maximum.
     Max,
-    /// The least.
+    /// The minimum.
     Min,
     /// The sum. Integers wrap.
     Sum,
@@ -112,7 +112,7 @@ pub struct UserOp<F> {
 }
 
 impl<F> UserOp<F> {
-    /// A function whose first operand always comes from the lower ranks.
+    /// Wraps a function whose first operand always comes from the lower ranks.
     pub fn ordered<T>(function: F) -> Self
     where
         F: Fn(T, T) -> T + Send + Sync,
@@ -120,7 +120,7 @@ impl<F> UserOp<F> {
         Self { function, commutes: false }
     }
 
-    /// A function whose operands may come in any order, which allows faster algorithms.
+    /// Wraps a function whose operands may come in any order, which allows faster algorithms.
     pub fn commutative<T>(function: F) -> Self
     where
         F: Fn(T, T) -> T + Send + Sync,
@@ -139,7 +139,7 @@ impl<T: Element, F: Fn(T, T) -> T + Send + Sync> Operation<T> for UserOp<F> {
         let Self { function, commutes } = self;
         let fold = move |input: *const u8, inout: *mut u8, count| {
             for index in 0..count {
-                // SAFETY: the engine passes two arrays of `count` elements, and any bytes are valid.
+                // SAFETY: `coll` passes two arrays of `count` elements, and any bytes are valid.
                 unsafe {
                     let (left, right) =
                         (input.cast::<T>().add(index), inout.cast::<T>().add(index));

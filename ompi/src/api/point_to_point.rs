@@ -39,11 +39,11 @@ impl From<u32> for Tag {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// When its buffer may be used again.
+    /// The send completes when its buffer may be used again.
     Standard,
-    /// Not before its receive has started.
+    /// The send does not complete before its receive has started.
     Synchronous,
-    /// At once. What cannot leave yet is copied to the heap.
+    /// The send completes at once. Data that cannot leave yet is copied to the heap.
     Buffered,
 }
 
@@ -64,7 +64,7 @@ impl<'mpi> Sender<'_, 'mpi> {
         }
     }
 
-    /// As [`Comm::send`].
+    /// Does a [`Comm::send`] in this mode.
     #[inline]
     pub fn send(self, data: &(impl Data + ?Sized), to: impl Into<Peer>, tag: u32) -> Result<()> {
         let (data, to) = (source(data), to.into());
@@ -73,7 +73,7 @@ impl<'mpi> Sender<'_, 'mpi> {
         })
     }
 
-    /// As [`Comm::isend`].
+    /// Does a [`Comm::isend`] in this mode.
     #[inline]
     pub fn isend<B: Stable>(
         self,
@@ -81,16 +81,13 @@ impl<'mpi> Sender<'_, 'mpi> {
         to: impl Into<Peer>,
         tag: u32,
     ) -> Result<Request<'mpi, B>> {
-        let to = to.into();
-        Request::new(
-            self.name([&"MPI_Isend", &"MPI_Issend", &"MPI_Ibsend"]),
-            self.comm.mpi(),
-            data,
-            |core, data| pt2pt::isend(core, self.comm.id, to, Tag::Is(tag), data, self.mode),
-        )
+        let (to, name) = (to.into(), self.name([&"MPI_Isend", &"MPI_Issend", &"MPI_Ibsend"]));
+        Request::new(name, self.comm.mpi(), data, |core, data| {
+            pt2pt::isend(core, self.comm.id, to, Tag::Is(tag), data, self.mode)
+        })
     }
 
-    /// As [`Comm::send_init`].
+    /// Does a [`Comm::send_init`] in this mode.
     pub fn send_init<B: Stable>(
         self,
         data: B,
@@ -98,12 +95,10 @@ impl<'mpi> Sender<'_, 'mpi> {
         tag: u32,
     ) -> Result<Persistent<'mpi, B>> {
         let to = to.into();
-        Request::new(
-            self.name([&"MPI_Send_init", &"MPI_Ssend_init", &"MPI_Bsend_init"]),
-            self.comm.mpi(),
-            data,
-            |core, data| pt2pt::send_init(core, self.comm.id, to, Tag::Is(tag), data, self.mode),
-        )
+        let name = self.name([&"MPI_Send_init", &"MPI_Ssend_init", &"MPI_Bsend_init"]);
+        Request::new(name, self.comm.mpi(), data, |core, data| {
+            pt2pt::send_init(core, self.comm.id, to, Tag::Is(tag), data, self.mode)
+        })
         .map(Persistent)
     }
 }
@@ -167,9 +162,9 @@ impl<'mpi> Comm<'mpi> {
         tag: impl Into<Tag>,
     ) -> Result<Status> {
         let (data, from, tag) = (sink(data), from.into(), tag.into());
-        Status::checked(
-            self.call_as(&"MPI_Recv", |core, comm| pt2pt::recv(core, comm, from, tag, data))?,
-        )
+        let status =
+            self.call_as(&"MPI_Recv", |core, id| pt2pt::recv(core, id, from, tag, data))?;
+        Status::checked(status)
     }
 
     /// Starts a receive.

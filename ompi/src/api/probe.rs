@@ -29,38 +29,35 @@ pub struct Message<'mpi> {
 }
 
 impl<'mpi> Comm<'mpi> {
-    /// Waits for a message that such a receive would get, and leaves it there.
+    /// Waits for a message that matches `from` and `tag`, and describes it without receiving it.
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
         let (from, tag) = (from.into(), tag.into());
         self.call_as(&"MPI_Probe", |core, comm| pt2pt::probe(core, comm, from, tag)).map(Status)
     }
 
-    /// As [`probe`](Self::probe), without waiting.
+    /// Does a [`probe`](Self::probe) without waiting. Returns `None` if no message matches.
     pub fn iprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self
-            .call_as(&"MPI_Iprobe", |core, comm| pt2pt::iprobe(core, comm, from, tag))?
-            .map(Status))
+        let found = self.call_as(&"MPI_Iprobe", |core, comm| pt2pt::iprobe(core, comm, from, tag));
+        Ok(found?.map(Status))
     }
 
     /// Waits for a message, and sets it aside so that no other receive gets it.
     pub fn mprobe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Message<'mpi>> {
         let (from, tag) = (from.into(), tag.into());
-        Ok(self.message(
-            self.call_as(&"MPI_Mprobe", |core, comm| pt2pt::mprobe(core, comm, from, tag))?,
-        ))
+        let found = self.call_as(&"MPI_Mprobe", |core, comm| pt2pt::mprobe(core, comm, from, tag));
+        Ok(self.message(found?))
     }
 
-    /// As [`mprobe`](Self::mprobe), without waiting.
+    /// Does an [`mprobe`](Self::mprobe) without waiting. Returns `None` if no message matches.
     pub fn improbe(
         &self,
         from: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<Option<Message<'mpi>>> {
         let (from, tag) = (from.into(), tag.into());
-        let found =
-            self.call_as(&"MPI_Improbe", |core, comm| pt2pt::improbe(core, comm, from, tag))?;
-        Ok(found.map(|found| self.message(found)))
+        let found = self.call_as(&"MPI_Improbe", |core, id| pt2pt::improbe(core, id, from, tag));
+        Ok(found?.map(|found| self.message(found)))
     }
 
     /// Receives a message of any length.
@@ -78,18 +75,18 @@ impl<'mpi> Comm<'mpi> {
 }
 
 impl<'mpi> Message<'mpi> {
-    /// Its sender, tag and length.
+    /// Returns the message's sender, tag and length.
     pub fn status(&self) -> Status {
         self.status
     }
 
-    /// As [`Comm::recv`].
+    /// Receives this message, as [`Comm::recv`] does.
     pub fn recv(self, data: &mut (impl DataMut + ?Sized)) -> Result<Status> {
         let data = sink(data);
         Status::checked(ManuallyDrop::new(self).take(data)?)
     }
 
-    /// As [`Comm::irecv`].
+    /// Starts to receive this message, as [`Comm::irecv`] does.
     pub fn irecv<B: StableMut>(self, data: B) -> Result<Request<'mpi, B>> {
         let message = ManuallyDrop::new(self);
         Request::new(&"MPI_Imrecv", message.mpi, data, |core, data| {
@@ -97,7 +94,7 @@ impl<'mpi> Message<'mpi> {
         })
     }
 
-    /// As [`Comm::recv_vec`].
+    /// Receives this message into a new `Vec`, as [`Comm::recv_vec`] does.
     pub fn recv_vec<T: Element>(self) -> Result<(Vec<T>, Status)> {
         let Some(count) = self.status.count::<T>() else {
             let (bytes, name) = (self.status.0.bytes, std::any::type_name::<T>());
@@ -118,7 +115,7 @@ impl<'mpi> Message<'mpi> {
 
 impl Drop for Message<'_> {
     fn drop(&mut self) {
-        // Its sender may be waiting for a receive.
+        // The message's sender may be waiting for a receive.
         if !self.mpi.is_forked() {
             let _ = self.take(Buffer::EMPTY);
         }

@@ -1,4 +1,4 @@
-//! Requests. Each owns its buffer, and gives it up only when the engine has.
+//! Requests. Each owns its buffer, and gives it up only when the core has finished with it.
 
 use std::fmt;
 
@@ -11,9 +11,10 @@ use crate::mtl::Mtl;
 use crate::request::{Action, RequestId, RequestState};
 use crate::{Error, ErrorClass, Result, pt2pt};
 
-/// Waits for a request and frees it. In a panic its match may never come, so it is cancelled first.
-/// A collective cannot be, and ends the job. So does a failure, which nobody else would hear of.
-pub(super) fn retire(mpi: &Mpi, id: RequestId) {
+/// Waits for a dropped request and frees it. In a panic its match may never come, so it is
+/// cancelled first; a collective cannot be cancelled, and ends the job. A failure of the request
+/// also ends the job, since nothing else would report it.
+pub(super) fn wait_and_free(mpi: &Mpi, id: RequestId) {
     if mpi.is_forked() {
         return;
     }
@@ -32,7 +33,7 @@ pub(super) fn retire(mpi: &Mpi, id: RequestId) {
         }
         if persistent { core.free_request(id) } else { Ok(()) }
     })
-    .expect("a request is valid until it is retired");
+    .expect("a request is valid until it is freed");
 }
 
 /// Waits for a request, and gives its outcome.
@@ -68,12 +69,12 @@ pub struct Request<'mpi, B: Held> {
     mpi: &'mpi Mpi,
     id: RequestId,
     items: B::Items,
-    /// `None` once the request has been collected.
+    /// The buffer, or `None` once a wait or a drop has taken it.
     buffer: Option<B>,
 }
 
 impl<'mpi, B: Stable> Request<'mpi, B> {
-    /// `make` may give the engine the buffer to write only if `B` is [`StableMut`].
+    /// `make` may let the core write to the buffer only if `B` is [`StableMut`].
     #[inline]
     pub(super) fn new(
         name: CallName,
@@ -81,9 +82,9 @@ impl<'mpi, B: Stable> Request<'mpi, B> {
         mut buffer: B,
         make: impl FnOnce(&mut CoreGuard, Buffer) -> Result<RequestId>,
     ) -> Result<Self> {
-        let place = buffer.place();
-        let id = mpi.call_as(name, |core| make(core, place.buffer))?;
-        Ok(Self::holding(mpi, id, place.items, buffer))
+        let raw = buffer.raw();
+        let id = mpi.call_as(name, |core| make(core, raw.buffer))?;
+        Ok(Self::holding(mpi, id, raw.items, buffer))
     }
 }
 
@@ -91,17 +92,17 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     /// Takes over a request that uses no memory of the program's but `buffer`.
     #[inline]
     pub(super) fn holding(mpi: &'mpi Mpi, id: RequestId, items: B::Items, buffer: B) -> Self {
-        buffer.first_scope().inspect(|ledger| ledger.add(id));
+        buffer.first_scope().inspect(|scope| scope.add(id));
         Self { mpi, id, items, buffer: Some(buffer) }
     }
 
     fn release(&mut self) -> Option<B> {
         let buffer = self.buffer.take()?;
-        buffer.first_scope().inspect(|ledger| ledger.remove(self.id));
+        buffer.first_scope().inspect(|scope| scope.remove(self.id));
         Some(buffer)
     }
 
-    /// Waits, and gives the buffer back.
+    /// Waits until the operation is complete, and gives the buffer back.
     pub fn wait(mut self) -> Result<(B, Status)> {
         let status = complete(self.mpi, self.id);
         let buffer = self.release().expect("only a wait or a drop takes the buffer");
@@ -118,32 +119,30 @@ impl<'mpi, B: Held> Request<'mpi, B> {
         })
     }
 
-    /// Takes the operation back unless it is too late; [`Status::cancelled`] tells which. For a
-    /// collective it always is.
+    /// Cancels the operation unless it is too late, which [`Status::cancelled`] then tells. A
+    /// collective cannot be cancelled.
     pub fn cancel(&self) -> Result<()> {
         self.mpi.call_as(&"MPI_Cancel", |core| core.cancel(self.id))
     }
 
-    /// Waits for all, and gives their results in order, or the first error.
+    /// Waits for all the requests, and returns their results in order, or the first error.
     pub fn wait_all(requests: impl IntoIterator<Item = Self>) -> Result<Vec<(B, Status)>> {
         // An iterator that starts requests must start them all before the first wait.
         let requests: Vec<Self> = requests.into_iter().collect();
         requests.into_iter().map(Self::wait).collect()
     }
 
-    /// Waits until one is complete, and gives its index; `None` if there are none.
+    /// Waits until one request is complete, and returns its index, or `None` if the slice is empty.
     pub fn wait_any(requests: &[Self]) -> Option<usize> {
         let ids: Vec<RequestId> = requests.iter().map(|request| request.id).collect();
-        let mpi = requests.first()?.mpi;
-        let index = mpi.call_as(&"MPI_Waitany", |core| core.wait_any(&ids));
-        Some(index.unwrap_or_else(|error| mpi.end_job(&error)))
+        Some(requests.first()?.mpi.call_or_end_job(&"MPI_Waitany", |core| core.wait_any(&ids)))
     }
 }
 
 impl<B: Held> Drop for Request<'_, B> {
     fn drop(&mut self) {
         if let Some(_buffer) = self.release() {
-            retire(self.mpi, self.id);
+            wait_and_free(self.mpi, self.id);
         }
     }
 }
@@ -170,33 +169,33 @@ impl<B: Stable> Persistent<'_, B> {
         self.0.mpi.call_as(&"MPI_Start", |core| pt2pt::start(core, self.0.id))
     }
 
-    /// Waits for the last start.
+    /// Waits until the operation that was last started is complete.
     pub fn wait(&mut self) -> Result<Status> {
         complete(self.0.mpi, self.0.id)
     }
 
-    /// As [`Request::test`].
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn test(&self) -> bool {
         self.0.test()
     }
 
-    /// As [`Request::cancel`].
+    /// Cancels the operation that was last started, as [`Request::cancel`] does.
     pub fn cancel(&self) -> Result<()> {
         self.0.cancel()
     }
 
-    /// The buffer, except between a start and its wait.
+    /// Returns the buffer. This fails between a start and its wait.
     pub fn buffer(&self) -> Result<&[B::Item]> {
         // SAFETY: we hold the buffer, and no start can come while it is borrowed.
         self.idle_items().map(|items| unsafe { &*items })
     }
 
-    /// The buffer to change, except between a start and its wait.
+    /// Returns the buffer for changing. This fails between a start and its wait.
     pub fn buffer_mut(&mut self) -> Result<&mut [B::Item]>
     where
         B: StableMut,
     {
-        // SAFETY: as in `buffer`, and this kind of buffer is ours alone.
+        // SAFETY: we own a mutable buffer, and no start can come while it is borrowed.
         self.idle_items().map(|items| unsafe { &mut *items })
     }
 

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use opal::class::FastMap;
 
 use self::sealed::Sealed;
-use super::data::Place;
-use super::request::retire;
+use super::data::RawData;
+use super::request::wait_and_free;
 use super::{Comm, Data, DataMut, Element, Mpi};
 use crate::request::RequestId;
 
-/// It is not the seal of [`Data`], which every element type of another crate has.
+/// The seal of [`Data`] would not do here, because every element type of another crate has it.
 mod sealed {
     pub trait Sealed {}
 
@@ -22,7 +22,7 @@ mod sealed {
 
 /// A buffer that a request may read after the call returns: a `Vec`, a [`Lent`] or a [`LentMut`].
 ///
-/// A plain borrow is none, because forgetting the request would end it too soon:
+/// A plain borrow is not stable, because forgetting the request would end the borrow too soon:
 ///
 /// ```compile_fail,E0277
 /// fn send(world: &ompi::Comm, data: &[u8]) {
@@ -34,10 +34,10 @@ pub trait Stable: Sealed {
     type Item: Element;
 
     #[doc(hidden)]
-    fn place(&mut self) -> Place<Self::Item>;
+    fn raw(&mut self) -> RawData<Self::Item>;
 
     #[doc(hidden)]
-    fn ledger(&self) -> Option<&Ledger>;
+    fn scope(&self) -> Option<&ScopeRequests>;
 }
 
 /// A buffer that a request may also write: a `Vec` or a [`LentMut`].
@@ -46,26 +46,26 @@ pub trait StableMut: Stable {}
 impl<T: Element> Stable for Vec<T> {
     type Item = T;
 
-    fn place(&mut self) -> Place<T> {
-        Place::of_mut(self)
+    fn raw(&mut self) -> RawData<T> {
+        RawData::of_mut(self)
     }
 
-    fn ledger(&self) -> Option<&Ledger> {
+    fn scope(&self) -> Option<&ScopeRequests> {
         None
     }
 }
 
 impl<T: Element> StableMut for Vec<T> {}
 
-/// The requests that use a scope's buffers. Those left in it at the end were forgotten.
+/// The requests that use a scope's buffers. Those that are left at its end were forgotten.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct ScopeRequests {
     requests: RefCell<FastMap<u32, ()>>,
     /// Scopes nest, so of two that are open, the one with the higher number ends first.
     pub(super) number: u64,
 }
 
-impl Ledger {
+impl ScopeRequests {
     fn new() -> Self {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         Self { requests: RefCell::default(), number: OPENED.fetch_add(1, Ordering::Relaxed) }
@@ -87,7 +87,7 @@ impl Ledger {
 /// Lends borrowed data to requests; see [`Comm::scope`].
 #[derive(Debug)]
 pub struct Scope<'scope, 'env: 'scope> {
-    ledger: &'scope Ledger,
+    scope: &'scope ScopeRequests,
     invariant: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
@@ -118,7 +118,7 @@ impl Comm<'_> {
     /// }
     /// ```
     ///
-    /// It is out of reach until then:
+    /// The data cannot be changed until the scope ends:
     ///
     /// ```compile_fail,E0506
     /// fn send(world: &ompi::Comm, mut data: u8) {
@@ -129,7 +129,7 @@ impl Comm<'_> {
     /// }
     /// ```
     ///
-    /// And a request cannot leave:
+    /// A request cannot leave its scope:
     ///
     /// ```compile_fail
     /// fn send(world: &ompi::Comm, data: &[u8]) {
@@ -137,77 +137,81 @@ impl Comm<'_> {
     /// }
     /// ```
     pub fn scope<'env, R>(&self, work: impl for<'scope> FnOnce(Scope<'scope, 'env>) -> R) -> R {
-        struct End<'a>(&'a Mpi, Ledger);
+        struct End<'a>(&'a Mpi, ScopeRequests);
         impl Drop for End<'_> {
             fn drop(&mut self) {
-                self.1.requests.take().into_keys().for_each(|id| retire(self.0, RequestId(id)));
+                self.1
+                    .requests
+                    .take()
+                    .into_keys()
+                    .for_each(|id| wait_and_free(self.0, RequestId(id)));
             }
         }
-        let end = End(self.mpi(), Ledger::new());
-        work(Scope { ledger: &end.1, invariant: PhantomData })
+        let end = End(self.mpi(), ScopeRequests::new());
+        work(Scope { scope: &end.1, invariant: PhantomData })
     }
 }
 
 impl<'scope> Scope<'scope, '_> {
     /// Lends `data` for sending, until the scope ends.
     pub fn lend<D: Data + ?Sized>(&self, data: &'scope D) -> Lent<'scope, D::Item> {
-        Lent { place: Place::of(data), ledger: self.ledger }
+        Lent { raw: RawData::of(data), scope: self.scope }
     }
 
     /// Lends `data` for sending or receiving, until the scope ends.
     pub fn lend_mut<D: DataMut + ?Sized>(&self, data: &'scope mut D) -> LentMut<'scope, D::Item> {
-        LentMut { place: Place::of_mut(data), ledger: self.ledger }
+        LentMut { raw: RawData::of_mut(data), scope: self.scope }
     }
 }
 
 /// Data lent to a [`Scope`] for sending. It dereferences to the whole slice.
 #[derive(Clone, Debug)]
 pub struct Lent<'scope, T> {
-    place: Place<T>,
-    ledger: &'scope Ledger,
+    raw: RawData<T>,
+    scope: &'scope ScopeRequests,
 }
 
 /// Data lent to a [`Scope`] for sending or receiving. It dereferences to the whole slice.
 #[derive(Debug)]
 pub struct LentMut<'scope, T> {
-    place: Place<T>,
-    ledger: &'scope Ledger,
+    raw: RawData<T>,
+    scope: &'scope ScopeRequests,
 }
 
-macro_rules! loans {
-    ($($loan:ident),+) => {$(
-        impl<T: Element> Sealed for $loan<'_, T> {}
+macro_rules! lent_buffers {
+    ($($lent:ident),+) => {$(
+        impl<T: Element> Sealed for $lent<'_, T> {}
 
-        impl<T: Element> Stable for $loan<'_, T> {
+        impl<T: Element> Stable for $lent<'_, T> {
             type Item = T;
 
-            fn place(&mut self) -> Place<T> {
-                self.place.clone()
+            fn raw(&mut self) -> RawData<T> {
+                self.raw.clone()
             }
 
-            fn ledger(&self) -> Option<&Ledger> {
-                Some(self.ledger)
+            fn scope(&self) -> Option<&ScopeRequests> {
+                Some(self.scope)
             }
         }
 
-        impl<T> Deref for $loan<'_, T> {
+        impl<T> Deref for $lent<'_, T> {
             type Target = [T];
 
             fn deref(&self) -> &[T] {
-                // SAFETY: the scope borrows the items, and a request that writes them owns the loan.
-                unsafe { &*self.place.items }
+                // SAFETY: the scope borrows the items, and a request that writes them owns `self`.
+                unsafe { &*self.raw.items }
             }
         }
     )+};
 }
 
-loans!(Lent, LentMut);
+lent_buffers!(Lent, LentMut);
 
 impl<T: Element> StableMut for LentMut<'_, T> {}
 
 impl<T> DerefMut for LentMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: the scope borrows the items mutably, and a request that uses them owns the loan.
-        unsafe { &mut *self.place.items }
+        // SAFETY: the scope borrows the items mutably, and a request that uses them owns `self`.
+        unsafe { &mut *self.raw.items }
     }
 }

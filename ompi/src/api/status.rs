@@ -17,29 +17,29 @@ use crate::request::{self, Peer, Tag};
 pub struct Status(pub(super) request::Status);
 
 impl Status {
-    /// Makes an error of a truncation.
+    /// Turns a truncated receive into an error.
     #[inline(always)]
     pub(super) fn checked(status: request::Status) -> Result<Self> {
         status.check().map(Self)
     }
 
-    /// The sender's rank; `None` for a send, and if no message was received.
+    /// The sender's rank. It is `None` for a send, and if no message was received.
     pub fn source(&self) -> Option<u32> {
         if let Peer::Rank(rank) = self.0.source { Some(rank) } else { None }
     }
 
-    /// The message's tag; `None` when [`source`](Self::source) is.
+    /// The message's tag. It is `None` whenever [`source`](Self::source) is.
     pub fn tag(&self) -> Option<u32> {
         if let Tag::Is(tag) = self.0.tag { Some(tag) } else { None }
     }
 
-    /// How many elements of `T` the message holds; `None` if that is not a whole number.
+    /// How many elements of `T` the message holds, or `None` if that is not a whole number.
     pub fn count<T: Element>(&self) -> Option<usize> {
         let (bytes, size) = (self.0.bytes, T::datatype().size());
         bytes.is_multiple_of(size).then(|| bytes / size.max(1))
     }
 
-    /// Whether the operation was taken back.
+    /// Whether the operation was cancelled.
     pub fn cancelled(&self) -> bool {
         self.0.cancelled
     }

@@ -1,8 +1,8 @@
 //! Tests on several ranks under plain `cargo test`.
 //!
-//! The test program plays three parts. The harness's copy starts a second as the launcher, which
-//! must take over before `main` because `mpirun` needs a process with no other thread. That starts
-//! the ranks, each a copy that runs just the one test.
+//! The test program runs in three roles. The harness's copy starts a second copy as the launcher,
+//! which must take over before `main` because `mpirun` needs a process with no other thread. The
+//! launcher starts the ranks, each a copy that runs just the one test.
 
 use std::env;
 use std::process::{Command, ExitCode, Stdio};
@@ -69,7 +69,7 @@ pub fn test_on(
     if env::var_os(ROLE).is_some() {
         super::run(body).unwrap_or_else(|error| panic!("{error}"));
         println!("{PASSED}");
-        // The verdict is the first harness's to give: it may expect a panic.
+        // Only the first harness may judge the test, because the test may expect a panic.
         std::process::exit(0);
     }
     let program = env::current_exe().expect("the test program has a path");

@@ -1,5 +1,5 @@
 //! Messages that hold a serde value: a version byte, and then the value in postcard's format.
-//! Snapshots store values so too, so every version must stay readable.
+//! Snapshots store values in the same format, so every version must stay readable.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -93,7 +93,7 @@ impl Comm<'_> {
 }
 
 impl Message<'_> {
-    /// As [`Comm::recv_value`].
+    /// Receives this message as a value, as [`Comm::recv_value`] does.
     pub fn recv_value<T: DeserializeOwned>(self) -> Result<(T, Status)> {
         let (bytes, status) = self.recv_vec()?;
         Ok((decode(&bytes, "message")?, status))

@@ -55,20 +55,20 @@ impl<'mpi> Comm<'mpi> {
     }
 }
 
-/// As many elements as `ours` has, from `index` on.
+/// The section of `rank`'s part that starts at `index` and has as many elements as `ours`.
 fn section<T: Element>(rank: Peer, index: usize, ours: &Buffer) -> Section<'static> {
     let (datatype, displacement) = (T::datatype(), index.try_into().unwrap_or(isize::MAX));
     Section { rank, displacement, count: ours.len() / datatype.size(), datatype }
 }
 
-/// This rank's part. These need no epoch.
+/// These methods access this rank's own part of the window, and need no epoch.
 impl<T: Element> Window<'_, T> {
-    /// The number of its elements.
+    /// The number of elements in this rank's part.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether it has none.
+    /// Whether this rank's part has no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -87,7 +87,7 @@ impl<T: Element> Window<'_, T> {
         self.mpi.call(|core| win::access_own(core, self.id, section, &Operation::Put(from)))
     }
 
-    /// A copy of all its elements.
+    /// Returns a copy of all elements in this rank's part.
     pub fn to_vec(&self) -> Vec<T> {
         // SAFETY: any bytes make a valid element.
         let mut items = vec![unsafe { std::mem::zeroed() }; self.len];
@@ -96,11 +96,11 @@ impl<T: Element> Window<'_, T> {
     }
 }
 
-/// Operations on the part of `rank`, from its element `index` on. Each needs an epoch that includes
-/// that rank. What it fetches has arrived when it returns, and what it stores has after a
-/// [`flush`](Self::flush) or the end of the epoch.
+/// These methods access the part of `rank`, from its element `index` on. Each needs an epoch that
+/// includes that rank. Fetched data has arrived when the method returns. Stored data has arrived
+/// after a [`flush`](Self::flush) or the end of the epoch.
 impl<'mpi, T: Element> Window<'mpi, T> {
-    /// Returns once the engine has finished with the operation's buffers.
+    /// Returns once the core has finished with the operation's buffers.
     fn operate(&self, name: CallName, section: Section<'_>, operation: Operation) -> Result<()> {
         self.mpi.call_as(name, |core| {
             let op_ids = win::access(core, self.id, section, operation)?;
@@ -116,27 +116,23 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         operation: fn(Buffer) -> Operation,
     ) -> Result<Request<'mpi, B>> {
         Request::new(name, self.mpi, data, |core, ours| {
-            let op_ids =
-                win::access(core, self.id, section::<T>(rank, index, &ours), operation(ours))?;
+            let section = section::<T>(rank, index, &ours);
+            let op_ids = win::access(core, self.id, section, operation(ours))?;
             win::request_for(core, self.id, op_ids)
         })
     }
 
-    /// Changes one element, and gives what it held.
+    /// Changes one element, and returns its old value.
     fn exchange(&self, change: Change, operands: &[T], rank: u32, index: usize) -> Result<T> {
         // SAFETY: any bytes make a valid element.
         let mut held: T = unsafe { std::mem::zeroed() };
         let (operand, old) = (source(operands), sink(&mut held));
         let section = section::<T>(rank.into(), index, &old);
-        self.operate(
-            &"MPI_Fetch_and_op",
-            section,
-            Operation::Update { change, operand, old: Some(old) },
-        )?;
-        Ok(held)
+        let update = Operation::Update { change, operand, old: Some(old) };
+        self.operate(&"MPI_Fetch_and_op", section, update).map(|()| held)
     }
 
-    /// Stores `data` there.
+    /// Stores `data` in the target's part.
     pub fn put(
         &self,
         data: &(impl Data<Item = T> + ?Sized),
@@ -147,7 +143,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         self.operate(&"MPI_Put", section::<T>(rank, index, &from), Operation::Put(from))
     }
 
-    /// Fills `data` from there.
+    /// Fills `data` from the target's part.
     pub fn get(
         &self,
         data: &mut (impl DataMut<Item = T> + ?Sized),
@@ -178,7 +174,7 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         self.begin(&"MPI_Rget", data, (rank.into(), index), Operation::Get)
     }
 
-    /// Folds `data` into the elements there, each atomically.
+    /// Combines `data` with the target's elements by `op`. Each element is changed atomically.
     pub fn accumulate(
         &self,
         data: &(impl Data<Item = T> + ?Sized),
@@ -197,23 +193,23 @@ impl<'mpi, T: Element> Window<'mpi, T> {
         self.exchange(Change::of(opal::op::Op::NoOp, T::datatype())?, &[], rank, index)
     }
 
-    /// Atomically folds `value` into one element, and gives what that held.
+    /// Atomically combines `value` with one element by `op`, and returns the element's old value.
     pub fn fetch_and_op(&self, value: T, rank: u32, index: usize, op: Op) -> Result<T> {
         self.exchange(Change::of(op.untyped(), T::datatype())?, &[value], rank, index)
     }
 
-    /// Atomically replaces one element, and gives what it held.
+    /// Atomically replaces one element, and returns its old value.
     pub fn swap(&self, value: T, rank: u32, index: usize) -> Result<T> {
         self.exchange(Change::of(opal::op::Op::Replace, T::datatype())?, &[value], rank, index)
     }
 
-    /// As [`swap`](Self::swap), but only if the element, a number, has the bits of `expected`.
+    /// Does a [`swap`](Self::swap) only if the element, a number, has the bits of `expected`.
     pub fn compare_swap(&self, expected: T, value: T, rank: u32, index: usize) -> Result<T> {
         self.exchange(Change::compare_swap(T::datatype())?, &[expected, value], rank, index)
     }
 }
 
-/// Epochs. A rank has one kind of access epoch on a window at a time.
+/// These methods begin epochs. A rank has one kind of access epoch on a window at a time.
 impl<T> Window<'_, T> {
     fn open(
         &self,
@@ -221,11 +217,8 @@ impl<T> Window<'_, T> {
         kind: Kind,
         begin: impl FnOnce(&mut CoreGuard) -> Result<()>,
     ) -> Result<Epoch<'_>> {
-        self.mpi.call_as(name, begin).map(|()| Epoch {
-            mpi: self.mpi,
-            id: self.id,
-            kind: Some(kind),
-        })
+        self.mpi.call_as(name, begin)?;
+        Ok(Epoch { mpi: self.mpi, id: self.id, kind: Some(kind) })
     }
 
     /// Completes all ranks' operations since the last fence, and begins an epoch that includes every
@@ -254,8 +247,8 @@ impl<T> Window<'_, T> {
         })
     }
 
-    /// Begins an epoch on `targets`. An operation on one, and the epoch's end, wait for its
-    /// [`post`](Self::post).
+    /// Begins an access epoch on `targets`. An operation on a target, and the end of the epoch,
+    /// wait for that target's [`post`](Self::post).
     pub fn start(&self, targets: &Group) -> Result<Epoch<'_>> {
         self.open(&"MPI_Win_start", Kind::Access, |core| {
             win::start_access(core, self.id, &targets.members, false)
@@ -264,11 +257,11 @@ impl<T> Window<'_, T> {
 
     /// Waits until the operations so far on `rank`, which is locked, are complete there.
     pub fn flush(&self, rank: u32) -> Result<()> {
-        self.mpi
-            .call_as(&"MPI_Win_flush", |core| win::flush(core, self.id, Some(rank.into()), true))
+        let rank = Some(rank.into());
+        self.mpi.call_as(&"MPI_Win_flush", |core| win::flush(core, self.id, rank, true))
     }
 
-    /// A [`flush`](Self::flush) of every rank that is locked.
+    /// Does a [`flush`](Self::flush) of every rank that is locked.
     pub fn flush_all(&self) -> Result<()> {
         self.mpi.call_as(&"MPI_Win_flush_all", |core| win::flush(core, self.id, None, true))
     }
@@ -276,12 +269,9 @@ impl<T> Window<'_, T> {
 
 impl<T> Drop for Window<'_, T> {
     fn drop(&mut self) {
-        if self.mpi.is_forked() {
-            return;
+        if !self.mpi.is_forked() {
+            self.mpi.call_or_end_job(&"MPI_Win_free", |core| win::abandon(core, self.id));
         }
-        self.mpi
-            .call_as(&"MPI_Win_free", |core| win::abandon(core, self.id))
-            .unwrap_or_else(|error| self.mpi.end_job(&error));
     }
 }
 
@@ -299,8 +289,8 @@ enum Kind {
     Exposure,
 }
 
-/// An open epoch of a [`Window`]. Dropping it ends it. A panic that drops one from
-/// [`post`](Window::post) or [`start`](Window::start) leaves it open, as its peers may never come.
+/// An open epoch of a [`Window`], which ends when it is dropped. In a panic, an epoch from
+/// [`post`](Window::post) or [`start`](Window::start) stays open, as its peers may never come.
 ///
 /// It cannot outlive its window:
 ///
@@ -316,12 +306,12 @@ enum Kind {
 pub struct Epoch<'window> {
     mpi: &'window Mpi,
     id: WindowId,
-    /// `None` once it has ended.
+    /// The kind of epoch, or `None` once it has ended.
     kind: Option<Kind>,
 }
 
 impl Epoch<'_> {
-    /// Completes its operations and ends it, and unlike a drop reports a failure.
+    /// Completes the epoch's operations and ends it. Unlike a drop, this reports a failure.
     pub fn end(mut self) -> Result<()> {
         self.close()
     }

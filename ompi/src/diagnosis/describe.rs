@@ -1,4 +1,4 @@
-//! Waits, messages and communicators, as the user knows them. Ranks are those of the job.
+//! Describes waits, messages and communicators to the user. Ranks are those of the whole job.
 
 use opal::btl::LinkId;
 use orte::proto::name::Name;
@@ -13,8 +13,8 @@ const MOST_NAMED: usize = 3;
 const MOST_MESSAGES: usize = 4096;
 const MOST_RECEIVES: usize = 64;
 
-/// Where a message is on its way to or from, after the peer.
-pub(super) fn envelope_words(core: &Core, envelope: Envelope) -> String {
+/// Describes a message's tag and communicator. The text follows the name of the peer.
+pub(super) fn tag_and_comm(core: &Core, envelope: Envelope) -> String {
     let title = core.describe_comm(core.comm_with(envelope.context));
     match envelope.tag {
         Envelope::ANY => format!(", any tag, on {title}"),
@@ -22,9 +22,9 @@ pub(super) fn envelope_words(core: &Core, envelope: Envelope) -> String {
     }
 }
 
-/// What follows a call's name, for a message with `peer` at its other end.
+/// Describes a message with `peer` at its other end. The text follows the name of the call.
 fn exchange(core: &Core, way: String, peer: Option<Name>, envelope: Envelope) -> Wait {
-    let mut after = envelope_words(core, envelope);
+    let mut after = tag_and_comm(core, envelope);
     let comm = core.comm_with(envelope.context).and_then(|id| core.comm(id).ok());
     let there = peer.zip(comm).and_then(|(peer, comm)| {
         comm.remote_group().unwrap_or(comm.group()).rank_of(peer).filter(|&it| it != peer.rank)
@@ -39,20 +39,20 @@ fn exchange(core: &Core, way: String, peer: Option<Name>, envelope: Envelope) ->
     Wait { call: String::new(), before, peer, after }
 }
 
-fn receive_words(core: &Core, noun: &str, pattern: Envelope) -> Wait {
+fn receive(core: &Core, noun: &str, pattern: Envelope) -> Wait {
     let comm = core.comm_with(pattern.context).and_then(|id| core.comm(id).ok());
     let peer = comm.filter(|_| pattern.source != Envelope::ANY).map(|it| it.peer(pattern.source));
     exchange(core, format!("{noun} from"), peer, pattern)
 }
 
-/// A request in words. With a `lead`, they start with that and the kind of request.
-pub(super) fn request_words(core: &mut Core, id: RequestId, lead: Option<&str>) -> Wait {
+/// Describes a request. With a `lead`, the text starts with that and the kind of request.
+pub(super) fn request(core: &mut Core, id: RequestId, lead: Option<&str>) -> Wait {
     let request = &core.mtl.requests()[id];
     let (envelope, link, len) = (request.envelope, request.link, request.buffer.len());
     let noun = |kind: &str| lead.map_or(String::new(), |lead| format!("{lead} {kind}"));
     match request.action {
         Action::Receive if !envelope.context.is_collective() => {
-            receive_words(core, &noun("a receive"), envelope)
+            receive(core, &noun("a receive"), envelope)
         }
         Action::Send if !envelope.context.is_collective() => {
             let peer = core.peer_of(link);
@@ -69,16 +69,16 @@ pub(super) fn waits(core: &mut Core) -> Vec<Wait> {
     let describe = |(call, awaited): (&&str, Awaited)| {
         let wait = match awaited {
             Awaited::Request(id) => {
-                request_words(core, id, call.starts_with("MPI_Wait").then_some(" for"))
+                request(core, id, call.starts_with("MPI_Wait").then_some(" for"))
             }
             Awaited::AnyRequest | Awaited::BufferedSends => {
                 let mut ids = core.mtl.requests().iter().map(|(id, _)| id);
                 let first = ids.find(|&id| core.is_pending(id));
                 drop(ids);
                 let lead = Some(" for requests such as");
-                first.map_or_else(|| plain(String::new()), |id| request_words(core, id, lead))
+                first.map_or_else(|| plain(String::new()), |id| request(core, id, lead))
             }
-            Awaited::Probe(_, pattern) => receive_words(core, "", pattern),
+            Awaited::Probe(_, pattern) => receive(core, "", pattern),
             Awaited::Collective(comm) => plain(format!(" on {}", core.describe_comm(Some(comm)))),
             Awaited::Memory => plain(", until another rank changes its memory".into()),
             Awaited::Connections => plain(", until its connections are made".into()),
@@ -92,21 +92,13 @@ pub(super) fn waits(core: &mut Core) -> Vec<Wait> {
     waits
 }
 
-pub(super) fn message_words(
-    core: &mut Core,
-    link: LinkId,
-    envelope: Envelope,
-    len: usize,
-) -> String {
+pub(super) fn message(core: &mut Core, link: LinkId, envelope: Envelope, len: usize) -> String {
     let sender = core.peer_of(link);
-    format!(
-        "message of {len} bytes from {}{}",
-        core.describe_rank(sender),
-        envelope_words(core, envelope)
-    )
+    let (sender, place) = (core.describe_rank(sender), tag_and_comm(core, envelope));
+    format!("message of {len} bytes from {sender}{place}")
 }
 
-/// Why a send waits, and the unmatched messages, those that nearly fit a receive first.
+/// Says why a send waits, and lists unmatched messages, starting with near misses of a receive.
 pub(super) fn hints(core: &mut Core) -> Vec<String> {
     let awaited = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper.awaited);
     let probes =
@@ -129,7 +121,7 @@ pub(super) fn hints(core: &mut Core) -> Vec<String> {
     let mut hints = Vec::new();
     for (difference, Unmatched { link, envelope, len, .. }) in messages {
         let fit = difference.map(|part| format!("; only its {part} differs from a receive's"));
-        let message = message_words(core, link, envelope, len);
+        let message = message(core, link, envelope, len);
         hints.push(format!("holds an unmatched {message}{}", fit.unwrap_or_default()));
     }
     hints.extend((more != 0).then(|| format!("holds {more} more unmatched messages")));

@@ -37,7 +37,7 @@ pub(crate) struct Observer {
     recorder: Option<Box<Recorder>>,
 }
 
-// Buffers are made outside the engine too.
+// These are statics because buffers are also made while the core is not held.
 static OBSERVED: AtomicBool = AtomicBool::new(false);
 static CHECKED: AtomicBool = AtomicBool::new(false);
 
@@ -46,10 +46,10 @@ thread_local! {
     static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// As [`Buffer::typed`], for memory that the program names in a call.
+/// Does [`Buffer::typed`] for memory that the program names in a call, and records its size.
 ///
 /// # Safety
-/// As for [`Buffer::typed`].
+/// The rules of [`Buffer::typed`] apply.
 #[inline(always)]
 pub unsafe fn program_buffer(base: *mut u8, count: usize, datatype: &Datatype) -> Buffer {
     if OBSERVED.load(Relaxed) {
@@ -77,7 +77,7 @@ pub(crate) fn forget_bytes() {
     BYTES.take();
 }
 
-/// From now on, observes what the parameters ask for. Says whether they ask for anything.
+/// Starts the observation that the parameters ask for. Returns whether they ask for any.
 pub(crate) fn observe(core: &mut Core, settings: &Settings) -> bool {
     let recorder = core.client.is_under_mpirun().then(|| Recorder::new(settings)).flatten();
     let is_active = recorder.is_some() || settings.mpi_check;
@@ -93,7 +93,7 @@ pub fn is_observed(core: &Core) -> bool {
     core.upper.get::<Observer>().is_active
 }
 
-/// Notes that the program has made this call. [`Core::end_call`] must follow.
+/// Notes that the program has made this call. [`end_call`] must follow.
 #[inline(always)]
 pub fn begin_call(core: &mut Core, name: CallName) {
     core.call.name = name;
@@ -129,7 +129,7 @@ fn end_observed_call(core: &mut Core) {
     check::check_types(core);
 }
 
-/// The last checks and the last notes, as the process leaves the job.
+/// Runs the last checks and sends the last notes, as the process leaves the job.
 pub(crate) fn end_observation(core: &mut CoreGuard) -> Result<()> {
     if let Some(recorder) = core.upper.get_mut::<Observer>().recorder.take() {
         recorder.finish(recorder::routes(core)).for_each(|note| core.client.note(note));

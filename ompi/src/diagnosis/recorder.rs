@@ -23,37 +23,37 @@ thread_local! {
 
 pub(super) struct Recorder {
     started: Instant,
-    /// The same moment, in nanoseconds since 1970.
+    /// The time of `started`, in nanoseconds since 1970.
     origin: u64,
     calls: Vec<(String, Totals)>,
-    /// By the address of a name, its place in `calls`.
-    places: FastMap<usize, u32>,
+    /// Maps the address of a call's name to its index in `calls`.
+    indices: FastMap<usize, u32>,
     spans: Vec<Span>,
     /// How many more calls the timeline takes, if there is one.
-    room: Option<u32>,
+    spans_left: Option<u32>,
     left_out: u64,
 }
 
 impl Recorder {
-    /// `None` if there is nothing to record.
+    /// Returns `None` if the parameters ask for neither a profile nor a timeline.
     pub fn new(settings: &Settings) -> Option<Self> {
-        let room = settings.mpi_timeline.is_some().then_some(settings.mpi_timeline_limit);
+        let spans_left = settings.mpi_timeline.is_some().then_some(settings.mpi_timeline_limit);
         let origin = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        (settings.mpi_profile || room.is_some()).then(|| Self {
+        (settings.mpi_profile || spans_left.is_some()).then(|| Self {
             started: Instant::now(),
             origin: origin.as_nanos() as u64,
             calls: Vec::new(),
-            places: FastMap::default(),
+            indices: FastMap::default(),
             spans: Vec::new(),
-            room,
+            spans_left,
             left_out: 0,
         })
     }
 
-    /// Records a call that ends now. Gives a piece of the timeline, if one is full.
+    /// Records a call that ends now. Returns a batch of the timeline if one is full.
     pub fn add(&mut self, name: CallName, began: Instant, bytes: usize) -> Option<Note> {
         let (time, bytes) = (began.elapsed(), bytes as u64);
-        let call = *self.places.entry(std::ptr::from_ref(name).addr()).or_insert_with(|| {
+        let call = *self.indices.entry(std::ptr::from_ref(name).addr()).or_insert_with(|| {
             self.calls.push(((*name).into(), Totals::default()));
             self.calls.len() as u32 - 1
         });
@@ -62,12 +62,12 @@ impl Recorder {
         totals.bytes = totals.bytes.saturating_add(bytes);
         totals.time += time;
 
-        let room = self.room.as_mut()?;
-        let Some(less) = room.checked_sub(1) else {
+        let spans_left = self.spans_left.as_mut()?;
+        let Some(less) = spans_left.checked_sub(1) else {
             self.left_out += 1;
             return None;
         };
-        *room = less;
+        *spans_left = less;
         let start = self.origin + (began - self.started).as_nanos() as u64;
         let (thread, length) = (THREAD.try_with(|it| *it).unwrap_or(0), time.as_nanos() as u64);
         self.spans.push(Span { call, thread, start, length, bytes });
@@ -79,16 +79,12 @@ impl Recorder {
         Note::Timeline(names, std::mem::take(&mut self.spans))
     }
 
-    /// What is still to be told.
+    /// Returns the notes that are still to be sent to `mpirun`.
     pub fn finish(mut self, routes: Vec<(String, Vec<u32>)>) -> impl Iterator<Item = Note> {
-        let spans = self.room.is_some().then(|| self.take_spans());
+        let spans = self.spans_left.is_some().then(|| self.take_spans());
         let (lasted, left_out) = (self.started.elapsed(), self.left_out);
-        spans.into_iter().chain([Note::Profile(Profile {
-            lasted,
-            calls: self.calls,
-            routes,
-            left_out,
-        })])
+        let profile = Profile { lasted, calls: self.calls, routes, left_out };
+        spans.into_iter().chain([Note::Profile(profile)])
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a rank tells `mpirun` of its state, and above all which ranks could end its wait.
 //!
-//! A deadlock is declared on the strength of that list, so it must never be too short. Where in
-//! doubt it is everybody, or there is none.
+//! A deadlock is declared on the strength of that list, so it must never be too short. In case of
+//! doubt it names every rank, or no list is given.
 
 use std::io;
 use std::sync::Arc;
@@ -22,13 +22,13 @@ use crate::interjob;
 use crate::mtl::Mtl;
 use crate::request::{Envelope, RequestId, Stage};
 
-/// A rank in which nothing has happened for this long says so.
+/// A rank reports a stall to `mpirun` when nothing has happened in it for this long.
 const STALL: Duration = Duration::from_secs(2);
 
-/// A program that polled in vain this recently is still at it.
+/// A program counts as polling if it polled without success this recently.
 const STILL_POLLING: Duration = Duration::from_millis(100);
 
-/// How often the service thread looks at the engine to answer a survey, and the time in between.
+/// How many times the service thread samples the core to answer a survey, and the interval.
 const SAMPLES: usize = 8;
 const BETWEEN_SAMPLES: Duration = Duration::from_micros(250);
 
@@ -89,7 +89,7 @@ pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
         && core.client.can_note()
     {
         core.client.note(Note::Stalled(stalled));
-        // A process of another job may depart without a word, so this rank looks again.
+        // A process of another job may exit without notice, so this rank checks again later.
         core.sleepers.timed_from = interjob::knows_other_jobs(core).then(Instant::now);
     }
 }
@@ -99,13 +99,13 @@ fn activity(core: &mut Core) -> Activity {
         let polled = core.sleepers.polled.filter(|(_, when)| when.elapsed() < STILL_POLLING);
         return polled.map_or(Activity::Computing, |(call, _)| Activity::Polling((*call).into()));
     }
-    // `mpirun` forgets the stalls of those that it surveys.
+    // `mpirun` forgets the stalls of the ranks that it surveys, so the timer starts again.
     core.sleepers.timed_from.get_or_insert_with(Instant::now);
     let (waits, hints, tallies) = (describe::waits(core), describe::hints(core), tallies(core));
     Activity::Blocked(Blocked { waits, hints, tallies, ..blocked(core) })
 }
 
-/// The short form, which is all that a stall needs.
+/// The report of a blocked rank without its descriptions, which is all that a stall needs.
 fn blocked(core: &mut Core) -> Blocked {
     let sleepers = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper);
     let call = sleepers().next().map_or("a call", |it| it.call);
@@ -117,7 +117,7 @@ fn blocked(core: &mut Core) -> Blocked {
         waits: Vec::new(),
         tallies: Vec::new(),
         hints: Vec::new(),
-        helpers: helpers(core).map(|all| interjob::without_departed(core, call, all)),
+        helpers: awaited_ranks_if_idle(core).map(|all| interjob::without_departed(core, call, all)),
     }
 }
 
@@ -130,30 +130,27 @@ fn tallies(core: &mut Core) -> Vec<Tally> {
     core.transports.network.traffic().into_iter().map(tally).collect()
 }
 
-fn helpers(core: &mut Core) -> Option<Vec<Ranks>> {
+fn awaited_ranks_if_idle(core: &mut Core) -> Option<Vec<Ranks>> {
     // After a lost link the core ends the job, and names the true cause.
     core.check_all_members().ok()?;
-    core.mtl.waits_for_input().then(|| releasers(core)).flatten()
+    core.mtl.waits_for_input().then(|| awaited_ranks(core)).flatten()
 }
 
-/// The ranks whose calls could end the sleep of this rank's calls, once its messages have stopped
-/// moving. `None` if something else could end it too.
-pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
-    let unsettled = core.rma.active_links().to_vec();
+/// The ranks whose calls could wake this rank's sleeping calls, once its messages have stopped
+/// moving. Returns `None` if something other than a rank's call could wake them too.
+pub(crate) fn awaited_ranks(core: &mut Core) -> Option<Vec<Ranks>> {
+    let links = core.rma.active_links().to_vec();
     if !core.rma.is_flushed()
-        || !unsettled.into_iter().all(|link| core.rma.is_idle(link, false))
+        || !links.into_iter().all(|link| core.rma.is_idle(link, false))
         || core.tasks.must_be_polled()
     {
         return None;
     }
     let awaited = Vec::from_iter(core.sleepers.awaited());
     // Any thread can store to memory or complete a generalised request, whatever the level.
+    let is_generalised = |id, stage| stage == Stage::Working && !core.tasks.has(id);
     let needs_no_call = awaited.iter().any(|it| matches!(it, Awaited::Memory))
-        || core
-            .mtl
-            .requests()
-            .iter()
-            .any(|(id, it)| it.stage == Stage::Working && !core.tasks.has(id));
+        || core.mtl.requests().iter().any(|(id, it)| is_generalised(id, it.stage));
     if (core.wait_policy.threaded || needs_no_call)
         && threads::program_thread_count() != Some(awaited.len())
     {
@@ -167,7 +164,7 @@ pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
             Awaited::Probe(_, pattern) => senders(core, pattern),
             Awaited::Collective(comm) => core.comm(comm).ok().map(|it| it.members().collect()),
             Awaited::AnyRequest | Awaited::BufferedSends => all_partners(core),
-            // What is on its way over the second endpoint is in no tally.
+            // Traffic on the RDMA endpoint is not counted, so some may still be in flight.
             Awaited::Memory if core.rdma_endpoint.is_none() => None,
             Awaited::Memory
             | Awaited::Outside
@@ -177,10 +174,10 @@ pub(crate) fn releasers(core: &mut Core) -> Option<Vec<Ranks>> {
         };
         names = names.zip(more).map(|(names, more)| [names, more].concat());
     }
-    Some(names.filter(|names| !names.is_empty()).map_or_else(|| everybody(core), note::runs))
+    Some(names.filter(|names| !names.is_empty()).map_or_else(|| all_known_ranks(core), note::runs))
 }
 
-/// Those that can complete a request, if they are known.
+/// The ranks that can complete a request, if they are known.
 fn partners(core: &mut Core, id: RequestId) -> Option<Vec<Name>> {
     let request = core.mtl.requests().get(id)?;
     match (request.stage, request.link) {
@@ -199,7 +196,7 @@ fn all_partners(core: &mut Core) -> Option<Vec<Name>> {
     Some(names.into_iter().collect())
 }
 
-/// The ranks whose messages a pattern takes, unless its communicator has been freed.
+/// The ranks whose messages match `pattern`, or `None` if its communicator has been freed.
 pub(crate) fn senders(core: &Core, pattern: Envelope) -> Option<Vec<Name>> {
     let comm = core.comm(core.comm_with(pattern.context)?).ok()?;
     Some(match pattern.source {
@@ -209,7 +206,7 @@ pub(crate) fn senders(core: &Core, pattern: Envelope) -> Option<Vec<Name>> {
 }
 
 /// All ranks of this job, and those of other jobs that this rank knows.
-pub(crate) fn everybody(core: &mut Core) -> Vec<Ranks> {
+pub(crate) fn all_known_ranks(core: &mut Core) -> Vec<Ranks> {
     let (job, size, tallies) = (core.job().name().job, core.job().size(), tallies(core));
     let known = core.comms.iter().flat_map(|(_, comm)| comm.members());
     let known = known.chain(tallies.iter().map(|tally| tally.peer));

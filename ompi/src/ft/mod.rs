@@ -1,8 +1,8 @@
-//! Snapshots of the state that a program names: agreeing that one is due, bringing the job to rest,
-//! and agreeing on how it went. Saving and storing are the runtime's.
+//! Snapshots of the state that a program names. The ranks agree that one is due, quiesce the job,
+//! and agree on the outcome. The runtime does the saving and storing.
 //!
-//! Nothing of MPI's own is saved. So a snapshot is refused if anything is under way at that point.
-//! Any other program is saved `whole`.
+//! None of MPI's own state is saved, so a snapshot is refused if any operation is in progress. A
+//! program that names no state is saved as a `whole` process.
 
 mod whole;
 
@@ -21,8 +21,8 @@ use crate::mtl::Mtl;
 use crate::request::{Action, CommId, Envelope};
 use crate::{Error, ErrorClass, Result, dpm, io, osc};
 
-/// The runtime's part, for a program that has just shown that it names its state.
-fn named(client: &Client) -> Option<&Checkpointer> {
+/// Returns the runtime's checkpointer, and tells it that this program names its state.
+fn named_checkpointer(client: &Client) -> Option<&Checkpointer> {
     client.checkpointer().inspect(|checkpointer| checkpointer.choose_named())
 }
 
@@ -33,14 +33,14 @@ pub fn can_checkpoint(core: &Core) -> bool {
 
 /// Lets the runtime get ready for snapshots of about this many bytes.
 pub fn expect_checkpoint(core: &Core, bytes: usize) {
-    if let Some(checkpointer) = named(&core.client) {
+    if let Some(checkpointer) = named_checkpointer(&core.client) {
         checkpointer.prepare(bytes);
     }
 }
 
 /// Whether a snapshot is due or has been asked for. It is collective.
 pub fn is_checkpoint_due(core: &mut CoreGuard) -> Result<bool> {
-    let Some(checkpointer) = named(&core.client).filter(|it| it.can_save()) else {
+    let Some(checkpointer) = named_checkpointer(&core.client).filter(|it| it.can_save()) else {
         return Ok(false);
     };
     // The others must not run far ahead of rank 0, or it would answer for calls long past.
@@ -68,20 +68,20 @@ fn unfinished_message(core: &Core) -> Option<String> {
     ))
 }
 
-/// Takes a snapshot of `parts`. False if it was refused or failed, which the user is told.
+/// Takes a snapshot of `parts`. Returns false, and tells the user, if it was refused or failed.
 pub fn checkpoint(core: &mut CoreGuard, parts: &[(&str, &[u8])]) -> Result<bool> {
     let client = Arc::clone(&core.client);
-    let Some(checkpointer) = named(&client).filter(|it| it.can_save()) else {
+    let Some(checkpointer) = named_checkpointer(&client).filter(|it| it.can_save()) else {
         return Ok(false);
     };
-    // This comes first, since the links to other jobs cannot be brought to rest.
-    let mut refusal = first_objection(core, dpm::obstacle_to_snapshot(core))?;
+    // This comes first, since the links to other jobs cannot be quiesced.
+    let mut refusal = first_refusal(core, dpm::obstacle_to_snapshot(core))?;
     if refusal.is_none() {
         // One-sided operations need no call of their targets, so they can be completed here.
         osc::flush_all(core)?;
         core.quiesce()?;
         let obstacle = unfinished_message(core).or_else(|| io::sync_outputs(core));
-        refusal = first_objection(core, obstacle)?;
+        refusal = first_refusal(core, obstacle)?;
     }
     if let Some(why) = refusal {
         if core.job().name().rank == 0 {
@@ -100,7 +100,7 @@ pub fn restore<T>(
     fill: impl FnOnce(&Saved) -> Result<T, String>,
 ) -> Result<Option<T>> {
     let (client, size) = (Arc::clone(&core.client), core.job().size());
-    let Some(checkpointer) = named(&client) else { return Ok(None) };
+    let Some(checkpointer) = named_checkpointer(&client) else { return Ok(None) };
     let outcome =
         core.unlocked(|| match checkpointer.saved().map_err(|error| error.to_string())? {
             Some(saved) if saved.size() != size => {
@@ -108,7 +108,7 @@ pub fn restore<T>(
             }
             saved => saved.as_ref().map(fill).transpose(),
         });
-    if let Some(why) = first_objection(core, outcome.as_ref().err().cloned())? {
+    if let Some(why) = first_refusal(core, outcome.as_ref().err().cloned())? {
         return Err(Error::new(ErrorClass::Other, format_args!("cannot restore: {why}")));
     }
     let value = outcome.ok().flatten();
@@ -118,8 +118,8 @@ pub fn restore<T>(
     Ok(value)
 }
 
-/// What the lowest rank that has a complaint says, after its number.
-fn first_objection(core: &mut CoreGuard, own: Option<String>) -> Result<Option<String>> {
+/// Returns on every rank the reason of the lowest rank that has one, after that rank's number.
+fn first_refusal(core: &mut CoreGuard, own: Option<String>) -> Result<Option<String>> {
     let rank = core.job().name().rank;
     let first = coll::world_min(core, own.as_ref().map_or(u32::MAX, |_| rank))?;
     if first == u32::MAX {

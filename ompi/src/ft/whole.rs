@@ -1,8 +1,8 @@
-//! The engine's part in a snapshot of the whole process, on the runtime's thread: it takes the
-//! engine from the program, lets all traffic end, and after a restore makes the transports anew.
+//! The library's part in a snapshot of the whole process. On the runtime's thread, it takes the
+//! core from the program, quiesces all traffic, and after a restore opens the transports again.
 //!
-//! The program's threads may be anywhere outside the engine, or in a wait. Links keep their
-//! numbers, and shared memory its addresses, so whatever those threads hold stays valid.
+//! The program's threads may be anywhere outside the core, or in a wait. Links keep their numbers,
+//! and shared memory its addresses, so whatever those threads hold stays valid.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -18,15 +18,15 @@ use crate::mtl::{Mtl, Quiesce};
 use crate::stall::StallWatch;
 use crate::{Result, coll, diagnosis, dpm, wireup};
 
-/// How long a call may keep the engine, and traffic may go on, before a snapshot is given up.
-const PATIENCE_FOR_CALL: Duration = Duration::from_secs(5);
-const PATIENCE_FOR_REST: Duration = Duration::from_secs(60);
+/// How long a call may hold the core, and traffic may go on, before a snapshot is given up.
+const CORE_TIMEOUT: Duration = Duration::from_secs(5);
+const QUIESCE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A round of the way to rest starts after so many polls in vain, and a longer wait naps.
+/// After this many idle polls in a row, the thread sleeps for `IDLE_SLEEP` between polls.
 const QUIET_POLLS: u32 = 16;
-const NAP: Duration = Duration::from_micros(20);
+const IDLE_SLEEP: Duration = Duration::from_micros(20);
 
-struct Keeper {
+struct SnapshotHandler {
     borrower: Borrower<Core>,
     service: Arc<Mutex<Option<Service>>>,
 }
@@ -37,17 +37,17 @@ pub(crate) fn offer_whole_snapshots(
     borrower: Borrower<Core>,
     service: Arc<Mutex<Option<Service>>>,
 ) {
-    let keeper = Keeper { borrower, service };
-    let take_part = move |stop: &mut Stop| {
-        keeper.borrower.borrow_within(PATIENCE_FOR_CALL, |core| keeper.take_part(core, stop));
+    let handler = SnapshotHandler { borrower, service };
+    let on_snapshot = move |stop: &mut Stop| {
+        handler.borrower.borrow_within(CORE_TIMEOUT, |core| handler.on_snapshot(core, stop));
     };
-    // SAFETY: the keeper names only the rings, which it makes anew, and the segments.
-    unsafe { client.offer_whole(take_part) };
+    // SAFETY: the handler names only the rings, which it makes anew, and the collective segments.
+    unsafe { client.offer_whole(on_snapshot) };
 }
 
-impl Keeper {
+impl SnapshotHandler {
     /// A rank that returns before it has agreed or refused counts as busy.
-    fn take_part(&self, core: &mut Core, stop: &mut Stop) {
+    fn on_snapshot(&self, core: &mut Core, stop: &mut Stop) {
         if core.client.checkpointer().is_some_and(Checkpointer::names_state) {
             return;
         }
@@ -66,15 +66,13 @@ impl Keeper {
             let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
             coll::list_segments(core, &mut library);
             if let Some(resumed) = stop.save(library) {
-                resumed.map_err(failure).and_then(|it| self.resume(core, it)).unwrap_or_else(
-                    |error| {
-                        let rank = core.job().name().rank;
-                        core.client.abort(1, &format!("rank {rank} cannot resume: {error}"))
-                    },
-                );
+                if let Err(error) = resumed.map_err(failure).and_then(|it| self.resume(core, it)) {
+                    let rank = core.job().name().rank;
+                    core.client.abort(1, &format!("rank {rank} cannot resume: {error}"))
+                }
             }
         }
-        // A call that sleeps may have been completed.
+        // The progress made here may have completed what a sleeping call waits for.
         if core.frames_received() != before {
             core.sleepers.on_activity();
             core.transports.sm().doorbell().inspect(|doorbell| doorbell.wake());
@@ -106,45 +104,41 @@ impl Keeper {
     }
 }
 
-/// Polls until `done`, which is told how many polls in a row have been in vain.
+/// Polls until `done`, which is told how many polls in a row have found nothing.
 fn poll_until(core: &mut Core, mut done: impl FnMut(&mut Core, u32) -> bool) {
     let mut idle = 0;
     while !done(core, idle) {
         idle = if core.poll_and_count() { 0 } else { idle + 1 };
         if idle > QUIET_POLLS {
-            std::thread::sleep(NAP);
+            std::thread::sleep(IDLE_SLEEP);
         }
     }
 }
 
-/// Waits until nothing is on its way, or will be before some program goes on. It is collective.
+/// Waits until no message is in flight, or will be before some program goes on. It is collective.
 ///
 /// One round leaves nothing in flight that was sent before it, but what arrives may call for an
 /// answer. So rounds follow each other until one has brought nothing to any rank.
 fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
-    let tree = match core.quiesce_tree() {
-        Ok(tree) => tree,
-        Err(error) => {
-            stop.refuse(error.to_string());
-            return false;
-        }
+    let Ok(tree) = core.quiesce_tree().map_err(|error| stop.refuse(error.to_string())) else {
+        return false;
     };
     let began = Instant::now();
     let mut verdict = stop.vote(false, &mut || core.poll_and_count());
     while verdict == Verdict::Again {
         poll_until(core, |_, idle| idle > 0);
-        let (was_still, news) =
+        let (was_idle, news) =
             (core.mtl.has_no_transfers() && core.rma.has_no_transfers(), core.frames_received());
-        let mut at_rest = false;
+        let mut is_quiesced = false;
         poll_until(core, |core, _| {
-            at_rest = at_rest || core.mtl.quiesce(&tree);
+            is_quiesced = is_quiesced || core.mtl.quiesce(&tree);
             core.mtl.flush(&mut core.transports);
-            at_rest && core.mtl.is_flushed()
+            is_quiesced && core.mtl.is_flushed()
         });
         core.transports.network.flush();
-        let is_quiet = was_still && core.frames_received() == news;
-        if !is_quiet && began.elapsed() > PATIENCE_FOR_REST {
-            stop.refuse(format!("has traffic that has not ended after {PATIENCE_FOR_REST:?}"));
+        let is_quiet = was_idle && core.frames_received() == news;
+        if !is_quiet && began.elapsed() > QUIESCE_TIMEOUT {
+            stop.refuse(format!("has traffic that has not ended after {QUIESCE_TIMEOUT:?}"));
             return false;
         }
         verdict = stop.vote(is_quiet, &mut || core.poll_and_count());

@@ -15,13 +15,13 @@ mod tests;
 /// How alike two groups or two communicators are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Likeness {
-    /// The same communicator, or groups with the same members in the same order.
+    /// They are the same communicator, or groups with the same members in the same order.
     Identical,
-    /// Two communicators with the same members in the same order.
+    /// They are two communicators with the same members in the same order.
     Congruent,
-    /// The same members in another order.
+    /// They have the same members in another order.
     Similar,
-    /// Different members.
+    /// Their members differ.
     Unequal,
 }
 
@@ -54,7 +54,7 @@ enum Members {
 #[derive(Debug)]
 struct List {
     names: Box<[Name]>,
-    /// Built by the first reverse look-up; many groups never see one.
+    /// The first reverse look-up builds this map, because many groups never need it.
     ranks: OnceLock<HashMap<Name, u32>>,
 }
 
@@ -128,7 +128,7 @@ impl Group {
         Ok(other.rank_of(self.name(self.check(rank.into())?)))
     }
 
-    /// How alike two groups are; never [`Likeness::Congruent`].
+    /// Compares two groups. The result is never [`Likeness::Congruent`].
     pub fn compare(&self, other: &Self) -> Likeness {
         if self.size() != other.size() {
             Likeness::Unequal
@@ -186,10 +186,8 @@ impl Group {
         for rank in ranks {
             let rank = self.check(rank)?;
             if std::mem::replace(&mut seen[rank as usize], true) {
-                return Err(Error::new(
-                    ErrorClass::Rank,
-                    format_args!("rank {rank} is listed twice"),
-                ));
+                let why = format_args!("rank {rank} is listed twice");
+                return Err(Error::new(ErrorClass::Rank, why));
             }
             chosen.push(rank);
         }
@@ -206,13 +204,11 @@ impl Group {
 
 impl RankRange {
     fn ranks(&self) -> Result<impl Iterator<Item = i64> + use<>> {
-        let (first, last, stride) =
-            (i64::from(self.first), i64::from(self.last), i64::from(self.stride));
+        let [first, last, stride] = [self.first, self.last, self.stride].map(i64::from);
         if stride == 0 || (last - first) * stride.signum() < 0 {
-            return Err(Error::new(
-                ErrorClass::Arg,
-                format_args!("a stride of {stride} does not lead from rank {first} to rank {last}"),
-            ));
+            let why =
+                format!("a stride of {stride} does not lead from rank {first} to rank {last}");
+            return Err(Error::new(ErrorClass::Arg, why));
         }
         Ok((0..=(last - first) / stride).map(move |step| first + step * stride))
     }

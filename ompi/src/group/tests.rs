@@ -1,4 +1,4 @@
-//! The algebra against plain vectors.
+//! Tests the group operations against a model made of plain vectors.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! A read or write: its checks, its place in the view, the pointers, and conversion.
+//! One read or write: its checks, its position in the view, the file pointers, and conversion.
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -6,70 +6,67 @@ use std::sync::mpsc::Receiver;
 use opal::buffer::Buffer;
 
 use super::background::{LONG, Pending, Worker};
-use super::direct::{Room, Transfer};
+use super::direct::{ScratchBuffer, Transfer};
 use super::{Conversion, File, View};
 use crate::core::CoreGuard;
 use crate::request::{RequestId, Status};
 use crate::{ErrorClass, Result};
 
 /// About how many bytes are converted at a time.
-const CONVERTED: usize = 4 << 20;
+const CONVERSION_CHUNK: usize = 4 << 20;
 
-/// Which way bytes go.
+/// Whether an access reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// From the file.
+    /// The bytes come from the file.
     Read,
-    /// To the file.
+    /// The bytes go to the file.
     Write,
 }
 
-/// Where in the view an access starts.
+/// Where a read or write starts. A `u64` converts to [`Position::At`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    /// After this many etypes.
+pub enum Position {
+    /// It starts after this many elements of the view, and no pointer moves.
     At(u64),
-    /// At the individual pointer.
+    /// It starts at this rank's own pointer, which advances.
     Own,
-    /// At the shared pointer. In a collective access, the ranks follow each other from there.
+    /// It starts at the pointer that all ranks share, which advances.
     Shared,
 }
 
-/// What a call asks for.
+/// A read or write, as the program's call describes it.
 pub struct Access {
     /// Whether it reads or writes.
     pub direction: Direction,
     /// Where it starts.
-    pub start: Start,
+    pub start: Position,
     /// The program's bytes.
     pub memory: Buffer,
-    /// `None` if they are stored as they are.
+    /// How the bytes are converted, or `None` if the file stores them as they are.
     pub conversion: Option<Box<dyn Conversion>>,
 }
 
-/// An access under way. It is one transfer, or several if it converts much.
-pub(super) struct Course<'a> {
+/// An access in progress. It takes one transfer, or several if it has much data to convert.
+pub(super) struct ActiveAccess<'a> {
     file: &'a File,
     pub access: Access,
     view: Arc<View>,
     atomic: bool,
-    /// Its first byte in the view, and how many it takes there.
+    /// The access's first byte in the view. `len` is the number of bytes that it covers there.
     start: u64,
     pub len: u64,
     /// How many bytes have been moved, as the file and as memory count them.
     stored: u64,
     packed: usize,
     is_over: bool,
-    /// Whether the end of the file stops the individual pointer, which otherwise passes all that
-    /// was asked for.
-    stops_at_end: bool,
-    staging: Room,
+    staging: ScratchBuffer,
 }
 
-impl<'a> Course<'a> {
+impl<'a> ActiveAccess<'a> {
     pub fn new(file: &'a File, mut access: Access) -> Result<Self> {
         file.check_allows(access.direction)?;
-        if access.start != Start::Shared {
+        if access.start != Position::Shared {
             file.check_not_sequential()?;
         }
         let (view, atomic) = (file.view(), file.is_atomic());
@@ -85,25 +82,12 @@ impl<'a> Course<'a> {
         let len = access.conversion.as_ref().map_or(access.memory.len(), |it| {
             (access.memory.len() / it.datatype().size()).saturating_mul(it.stored_size())
         });
-        let (len, staging) = (len as u64, Room::default());
+        let (len, staging) = (len as u64, ScratchBuffer::default());
         let (start, stored, packed, is_over) = (0, 0, 0, len == 0);
-        let stops_at_end = false;
-        Ok(Self {
-            file,
-            access,
-            view,
-            atomic,
-            start,
-            len,
-            stored,
-            packed,
-            is_over,
-            stops_at_end,
-            staging,
-        })
+        Ok(Self { file, access, view, atomic, start, len, stored, packed, is_over, staging })
     }
 
-    /// Starts it at a byte of the view.
+    /// Makes the access start at byte `start` of the view, and checks its bounds.
     pub fn place(&mut self, start: u64) -> Result<()> {
         self.start = start;
         if self.len > 0 {
@@ -113,16 +97,16 @@ impl<'a> Course<'a> {
         Ok(())
     }
 
-    /// Starts it where the call says, and moves that pointer past it.
+    /// Makes the access start where the call says, and moves that file pointer past it.
     pub fn claim(&mut self, core: &mut CoreGuard) -> Result<()> {
         match self.access.start {
-            Start::At(offset) => self.place(self.view.bytes(offset)?),
-            Start::Shared if self.len == 0 => Ok(()),
-            Start::Shared => self.place(self.file.shared.advance(core, self.len)?),
-            Start::Own => {
-                let mut changing = self.file.changing();
-                self.place(changing.pointer)?;
-                changing.pointer += self.len;
+            Position::At(offset) => self.place(self.view.bytes(offset)?),
+            Position::Shared if self.len == 0 => Ok(()),
+            Position::Shared => self.place(self.file.shared.advance(core, self.len)?),
+            Position::Own => {
+                let mut state = self.file.state();
+                self.place(state.pointer)?;
+                state.pointer += self.len;
                 Ok(())
             }
         }
@@ -133,7 +117,8 @@ impl<'a> Course<'a> {
         !self.is_over && self.stored + (transfer.memory.len() as u64) < self.len
     }
 
-    /// The next transfer, which is empty once all is over. It may run the program's functions.
+    /// The next transfer, which is empty once the access is over. This may run the program's
+    /// conversion functions.
     pub fn next(&mut self) -> Result<Transfer> {
         let Access { direction, memory, conversion, .. } = &self.access;
         let memory = match conversion {
@@ -143,9 +128,12 @@ impl<'a> Course<'a> {
                 let (size, stored_size) = (conversion.datatype().size(), conversion.stored_size());
                 let left = (memory.len() - self.packed) / size;
                 // An atomic access must be one transfer.
-                let count =
-                    if self.atomic { left } else { left.min(CONVERTED.div_ceil(stored_size)) };
-                let mut stored = self.staging.of(count * stored_size);
+                let count = if self.atomic {
+                    left
+                } else {
+                    left.min(CONVERSION_CHUNK.div_ceil(stored_size))
+                };
+                let mut stored = self.staging.prefix(count * stored_size);
                 if let (Direction::Write, Some(bytes)) = (direction, stored.as_bytes_mut()) {
                     conversion.encode(memory, self.packed..self.packed + count * size, bytes)?;
                 }
@@ -157,7 +145,7 @@ impl<'a> Course<'a> {
         Ok(Transfer { disk, view, direction, atomic: self.atomic, start, memory })
     }
 
-    /// Notes that a transfer has moved this many bytes. It may run the program's functions.
+    /// Records that `transfer` has moved `moved` bytes. This may run conversion functions too.
     pub fn record(&mut self, mut transfer: Transfer, moved: usize) -> Result<()> {
         self.is_over = !self.goes_on_after(&transfer) || moved < transfer.memory.len();
         let Access { direction, memory, conversion, .. } = &self.access;
@@ -175,13 +163,13 @@ impl<'a> Course<'a> {
         Ok(())
     }
 
-    /// Takes the individual pointer back after a failure, or to the end of the file if it stops
-    /// there, unless another thread has used it since.
-    pub fn conclude(self, outcome: Result<()>) -> Result<Status> {
-        let mut changing = self.file.changing();
-        if self.access.start == Start::Own && changing.pointer == self.start + self.len {
-            changing.pointer = match outcome {
-                Ok(()) if self.stored == self.len || !self.stops_at_end => changing.pointer,
+    /// Ends the access. The individual pointer goes back to the start after a failure, and to the
+    /// end of the file if `stops_at_end` is set, unless another thread has moved it since.
+    pub fn finish(self, outcome: Result<()>, stops_at_end: bool) -> Result<Status> {
+        let mut state = self.file.state();
+        if self.access.start == Position::Own && state.pointer == self.start + self.len {
+            state.pointer = match outcome {
+                Ok(()) if self.stored == self.len || !stops_at_end => state.pointer,
                 Ok(()) => self.start + self.view.whole_etypes(self.stored),
                 Err(_) => self.start,
             };
@@ -189,7 +177,8 @@ impl<'a> Course<'a> {
         outcome.map(|()| Status { bytes: self.packed, ..Status::EMPTY })
     }
 
-    pub fn run_alone(mut self, core: &mut CoreGuard) -> Result<Status> {
+    /// Carries the access out without the other ranks.
+    pub fn run_alone(mut self, core: &mut CoreGuard, stops_at_end: bool) -> Result<Status> {
         let outcome = self.file.in_turn(core, self.atomic, || {
             while !self.is_over {
                 let transfer = self.next()?;
@@ -198,64 +187,74 @@ impl<'a> Course<'a> {
             }
             Ok(())
         });
-        self.conclude(outcome)
+        self.finish(outcome, stops_at_end)
     }
 }
 
 impl File {
-    pub(super) fn claimed(&self, core: &mut CoreGuard, access: Access) -> Result<Course<'_>> {
-        let mut course = Course::new(self, access)?;
-        course.claim(core)?;
-        Ok(course)
+    pub(super) fn begin_access(
+        &self,
+        core: &mut CoreGuard,
+        access: Access,
+    ) -> Result<ActiveAccess<'_>> {
+        let mut active = ActiveAccess::new(self, access)?;
+        active.claim(core)?;
+        Ok(active)
     }
 
     /// Reads or writes. Only a read that meets the end of the file moves less than was asked for.
     pub fn access(&self, core: &mut CoreGuard, access: Access) -> Result<Status> {
-        let course = self.claimed(core, access)?;
-        // MPICH makes this exception to the standard's rule, so that a program can follow a file
-        // that grows.
-        Course { stops_at_end: course.view.is_contiguous(), ..course }.run_alone(core)
+        let active = self.begin_access(core, access)?;
+        // By the standard, the pointer passes all that was asked for. MPICH stops it at the end of
+        // the file if the view is contiguous, so that a program can follow a file that grows.
+        let stops_at_end = active.view.is_contiguous();
+        active.run_alone(core, stops_at_end)
     }
 
-    /// Starts to read or write. A failure of the disk is the request's.
+    /// Starts to read or write. If the disk fails, the request reports the error.
     pub fn start(&self, core: &mut CoreGuard, access: Access) -> Result<RequestId> {
-        let course = self.claimed(core, access)?;
-        Ok(self.launch(core, Ok(course), false))
+        let active = self.begin_access(core, access)?;
+        Ok(self.launch(core, Ok(active), false))
     }
 
-    /// As [`File::start`], on every rank. Each moves its own bytes, and none waits for another.
-    /// A failure is that of every rank's request, except that a rank with a bad argument has none.
+    /// The collective form of [`File::start`]. Each rank moves its own bytes without waiting. A
+    /// failure on one rank fails every rank's request; a rank with a bad argument gets no request.
     pub fn start_all(&self, core: &mut CoreGuard, access: Result<Access>) -> Result<RequestId> {
-        let course = access.and_then(|access| self.claimed(core, access));
-        let refusal = course.as_ref().err().cloned();
-        let request = self.launch(core, course, true);
+        let active = access.and_then(|access| self.begin_access(core, access));
+        let refusal = active.as_ref().err().cloned();
+        let request = self.launch(core, active, true);
         refusal.map_or(Ok(request), |error| core.free_request(request).and(Err(error)))
     }
 
-    fn launch(&self, core: &mut CoreGuard, course: Result<Course>, collective: bool) -> RequestId {
+    fn launch(
+        &self,
+        core: &mut CoreGuard,
+        active: Result<ActiveAccess>,
+        collective: bool,
+    ) -> RequestId {
         let agreement = collective.then(|| self.next_agreement());
-        let own = match course {
-            Ok(mut course) => match self.hand_over(&mut course) {
-                None => course.run_alone(core),
+        let own = match active {
+            Ok(mut active) => match self.submit_to_worker(&mut active) {
+                None => active.run_alone(core, false),
                 outcome => return core.start_task(self.comm, Pending { outcome, agreement }),
             },
             Err(error) => Err(error),
         };
         let Some(mut agreement) = agreement else { return core.closed_request(self.comm, own) };
-        agreement.bring(own);
+        agreement.set_outcome(own);
         core.start_task(self.comm, agreement)
     }
 
-    /// Gives a long access to the file's thread, if there can be one and it can do all the work.
-    fn hand_over(&self, course: &mut Course) -> Option<Receiver<Result<usize>>> {
-        if course.access.conversion.is_some()
-            || course.access.memory.len() < LONG
-            || self.takes_turns(course.atomic)
+    /// Gives a long access to the file's thread, unless it needs conversion or the ticket lock.
+    fn submit_to_worker(&self, active: &mut ActiveAccess) -> Option<Receiver<Result<usize>>> {
+        if active.access.conversion.is_some()
+            || active.access.memory.len() < LONG
+            || self.takes_turns(active.atomic)
         {
             return None;
         }
-        let transfer = course.next().ok()?;
-        let worker = &mut self.changing().worker;
+        let transfer = active.next().ok()?;
+        let worker = &mut self.state().worker;
         if worker.is_none() {
             *worker = Worker::start().ok();
         }

@@ -1,8 +1,8 @@
 //! The end of a collective call: every rank learns the failure of the lowest rank that had one.
 //!
-//! In step `k`, a rank tells what it knows to the one `2^k` above it. A message is a byte of flags,
-//! which add up over the ranks, and then the report of a failure if there is one. No rank is through
-//! before all have begun, so it is a barrier too.
+//! In step `k`, a rank sends what it knows to the rank `2^k` above it. A message holds a byte of
+//! flags, which are ORed over the ranks, and then the report of a failure if there is one. No rank
+//! finishes before all have begun, so an agreement is also a barrier.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -54,7 +54,7 @@ pub(super) struct Agreement {
     /// Our own outcome, once it is known.
     own: Result<Status>,
     flags: u8,
-    /// Nothing, or the rank in big-endian, the class and the text.
+    /// The failure to report: its rank in big-endian, its class and its text. Empty if none.
     report: Vec<u8>,
     distance: u32,
     inbox: Aligned,
@@ -63,7 +63,7 @@ pub(super) struct Agreement {
 }
 
 impl Agreement {
-    /// The next of those that `counter` counts.
+    /// Makes the file's next agreement, whose tag comes from `counter`.
     fn new(comm: CommId, counter: &Arc<AtomicU32>) -> Self {
         let (number, _counter) = (counter.fetch_add(1, Relaxed), Arc::clone(counter));
         let tag = Tag::Is(two_phase::TAGS + number % (TAG_UB - two_phase::TAGS));
@@ -73,7 +73,7 @@ impl Agreement {
     }
 
     /// Sets our own outcome, before the first step.
-    pub fn bring(&mut self, own: Result<Status>) {
+    pub fn set_outcome(&mut self, own: Result<Status>) {
         self.own = own;
     }
 
@@ -105,8 +105,8 @@ impl Agreement {
                 return Ok(None);
             }
             self.receive = None;
-            let heard = self.inbox.window(0, core.take_outcome(receive)?.bytes).to_vec();
-            if let Some((flags, report)) = heard.split_first() {
+            let received = self.inbox.window(0, core.take_outcome(receive)?.bytes).to_vec();
+            if let Some((flags, report)) = received.split_first() {
                 self.flags |= flags;
                 if !report.is_empty() && (self.report.is_empty() || *report < *self.report) {
                     self.report = report.into();
@@ -124,8 +124,8 @@ impl Agreement {
         }
     }
 
-    fn reach<T>(&mut self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
-        self.bring(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
+    fn complete<T>(&mut self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
+        self.set_outcome(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
         while self.step(core)?.is_none() {
             core.wait_any(self.receive.as_slice())?;
         }
@@ -139,25 +139,25 @@ impl Task for Agreement {
     }
 }
 
-/// The agreement that comes before there is a file. It also gives the flags that any rank has set.
-pub(super) fn agree_first<T>(
+/// The agreement of an open, which has no `File` yet. It also returns the OR of all ranks' flags.
+pub(super) fn agree_on_open<T>(
     core: &mut CoreGuard,
     comm: CommId,
     own: Result<T>,
     flags: u8,
 ) -> Result<(T, u8)> {
     let mut agreement = Agreement { flags, ..Agreement::new(comm, &Arc::default()) };
-    Ok((agreement.reach(core, own)?, agreement.flags))
+    Ok((agreement.complete(core, own)?, agreement.flags))
 }
 
 impl File {
-    /// Every rank must take its agreements in the same order, but may reach them in any.
+    /// Every rank must make its agreements in the same order, but may complete them in any order.
     pub(super) fn next_agreement(&self) -> Agreement {
         Agreement::new(self.comm, &self.agreements)
     }
 
-    /// `own` if it is good on every rank, and else the same error on all.
+    /// Returns `own` if every rank has succeeded, and otherwise the same error on all ranks.
     pub(super) fn agree<T>(&self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
-        self.next_agreement().reach(core, own)
+        self.next_agreement().complete(core, own)
     }
 }

@@ -1,5 +1,5 @@
 //! Non-blocking access. A file's long transfers run in order on a thread of its own, which starts
-//! with the first of them. It never enters the engine.
+//! with the first of them. That thread never touches the core.
 
 use std::io;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
@@ -11,7 +11,7 @@ use crate::core::{CoreGuard, Task};
 use crate::request::Status;
 use crate::{Error, ErrorClass, Result};
 
-/// A shorter transfer is over before a thread has woken and reported.
+/// Only transfers this long go to the thread. A shorter one takes less time than waking it.
 pub(super) const LONG: usize = 1 << 20;
 
 pub(super) struct Worker {
@@ -33,7 +33,7 @@ impl Worker {
         outcome
     }
 
-    /// Waits for the transfers so far.
+    /// Waits for all submitted transfers, and ends the thread.
     pub fn finish(self) {
         drop(self.queue);
         let _ = self.thread.join();
@@ -60,7 +60,7 @@ impl Task for Pending {
             };
             self.outcome = None;
             let Some(agreement) = &mut self.agreement else { return Some(own) };
-            agreement.bring(own);
+            agreement.set_outcome(own);
         }
         self.agreement.as_mut()?.advance(core)
     }

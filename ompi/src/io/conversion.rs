@@ -1,4 +1,4 @@
-//! Data representations other than the native one. This converts, and knows no file.
+//! Conversion to and from data representations other than the native one. It knows no file.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use opal::datatype::{Datatype, Primitive};
 
 use crate::{Error, ErrorClass, Result};
 
-/// How the elements of one access are stored. Its methods run outside the engine.
+/// How the elements of one access are stored. Its methods run with the core released.
 ///
 /// `packed` is a range of the packed bytes of `memory`, which starts with an element and ends with
 /// a primitive. It ends with an element too, unless a read has met the end of the file.
@@ -19,7 +19,7 @@ pub trait Conversion {
     /// The bytes that one element takes in the file.
     fn stored_size(&self) -> usize;
 
-    /// The bytes that one of its primitives takes there.
+    /// The bytes that one primitive of an element takes in the file.
     fn width(&self, primitive: Primitive) -> usize;
 
     /// Fills `stored` from memory.

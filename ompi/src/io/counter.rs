@@ -15,7 +15,7 @@ use crate::osc::{self, Location};
 use crate::rma::{Area, Change};
 
 pub(super) enum Counter {
-    /// With the number under which the others know it.
+    /// The word is on this rank, and the others address it by the number of its area.
     Here(Arc<AtomicU64>, u64),
     There(Location),
 }
@@ -36,27 +36,27 @@ impl Counter {
         Self::There(Location::of_area(owner, area))
     }
 
-    /// No rank may use it any more.
+    /// Withdraws the word from remote access. No rank may use the counter afterwards.
     pub fn close(&self, core: &mut Core) {
         if let Self::Here(_, area) = self {
             core.rma.close_area(*area);
         }
     }
 
-    /// Other ranks may use it until the job ends.
+    /// Leaks the word, so that other ranks may use the counter until the job ends.
     pub fn leave_open(&self) {
         if let Self::Here(word, _) = self {
             std::mem::forget(Arc::clone(word));
         }
     }
 
-    /// Sets it on rank 0, and gives what it was.
+    /// Sets the counter and returns its old value. Only rank 0 may call this.
     pub fn replace(&self, value: u64) -> u64 {
         let Self::Here(word, _) = self else { unreachable!("only rank 0 sets a counter") };
         word.swap(value, SeqCst)
     }
 
-    /// Moves it on, and gives what it was.
+    /// Adds `by` to the counter and returns its old value.
     pub fn advance(&self, core: &mut CoreGuard, by: u64) -> crate::Result<u64> {
         let place = match self {
             Self::Here(word, _) => return Ok(word.fetch_add(by, SeqCst)),

@@ -11,7 +11,7 @@ pub(super) struct Coverage {
     words: Vec<u64>,
 }
 
-/// The bits of word `index` that lie in `range`, which reaches into it.
+/// The bits of word `index` that lie in `range`, which must overlap that word.
 fn clip(index: usize, range: &Range<usize>) -> u64 {
     u64::MAX << range.start.saturating_sub(index * 64)
         & u64::MAX >> (index * 64 + 64).saturating_sub(range.end)
@@ -52,7 +52,7 @@ impl Coverage {
         }
     }
 
-    /// The first bit from `from` on that differs from those of `skipped`.
+    /// The index of the first bit from `from` on that differs from the bits of `skipped`.
     fn find(&self, from: usize, skipped: u64) -> Option<usize> {
         let mut index = from / 64;
         let mut bits = (self.words[index] ^ skipped) & u64::MAX << (from % 64);
@@ -63,7 +63,7 @@ impl Coverage {
         Some(index * 64 + bits.trailing_zeros() as usize)
     }
 
-    /// The stretches without a hole, in order.
+    /// The maximal ranges of marked bytes, in order.
     pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
         let mut end = 0;
         std::iter::from_fn(move || {

@@ -1,6 +1,6 @@
-//! An access by one rank alone. Small pieces that lie close together make a batch, which is read
-//! with the gaps between them. It is written through a patch on a local file system. If the
-//! program asks for data sieving, its span is locked, read, changed and written back.
+//! Independent access. Small pieces that lie close together make a batch, which is read with the
+//! gaps between them. On a local file system a batch is written through a mapping. If the program
+//! asks for data sieving, the batch's span is locked, read, changed and written back.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
@@ -12,7 +12,7 @@ use opal::datatype::Run;
 use super::coverage::Coverage;
 use super::disk::Disk;
 use super::lock::Lock;
-use super::patch::scatter;
+use super::mapping::{Mapping, scatter};
 use super::{Direction, View, locked};
 use crate::Result;
 use crate::scratch::Aligned;
@@ -20,43 +20,42 @@ use crate::scratch::Aligned;
 /// The widest gap that costs less to pass over than another system call does.
 pub(super) const GAP: usize = 4096;
 
-/// Which pieces make a batch.
+/// The widest gap between the pieces of a batch, the longest piece, and the longest span.
 #[derive(Clone, Copy)]
 struct Limits {
     gap: usize,
     piece: usize,
-    /// The most bytes of the file that it spans.
     span: usize,
 }
 
-/// The span stays in the processor's cache.
+/// On a local file system, a batch's span should fit in the processor's cache.
 const LOCAL: Limits = Limits { gap: GAP, piece: 16 << 10, span: 512 << 10 };
 
-/// Every system call waits for the server, which takes as long as moving many bytes.
+/// Over a network every system call waits for the server, so larger batches pay off.
 const NETWORK: Limits = Limits { gap: 64 << 10, piece: 256 << 10, span: 4 << 20 };
 
 const MOST_RUNS: usize = 8192;
 
-/// A patch costs about as much as this many writes, and one more for each page.
-const PATCH_COST: usize = 16;
+/// A mapping costs about as much as this many writes, and one more for each page.
+const MAPPING_COST: usize = 16;
 
 /// Memory that is kept between accesses, since fresh pages cost more than copying does.
 #[derive(Default)]
 pub(super) struct Scratch {
     /// Bytes as they lie in the file.
-    pub image: Room,
-    pub packed: Room,
+    pub image: ScratchBuffer,
+    pub packed: ScratchBuffer,
     /// The span of a batch that is being sieved.
-    pub sieved: Room,
+    pub sieved: ScratchBuffer,
     pub coverage: Coverage,
 }
 
 #[derive(Default)]
-pub(super) struct Room(Aligned);
+pub(super) struct ScratchBuffer(Aligned);
 
-impl Room {
-    /// Its first `len` bytes. Asking for more than before ends the use of earlier answers.
-    pub fn of(&mut self, len: usize) -> Buffer {
+impl ScratchBuffer {
+    /// The first `len` bytes. Asking for more than before invalidates the buffers returned earlier.
+    pub fn prefix(&mut self, len: usize) -> Buffer {
         self.0.grow_to(len.next_power_of_two());
         self.0.window(0, len)
     }
@@ -66,13 +65,13 @@ impl Room {
         if memory.contiguous().is_some() {
             return memory;
         }
-        let packed = self.of(memory.len());
+        let packed = self.prefix(memory.len());
         packed.copy_from(&memory);
         packed
     }
 
-    /// Has `fill` store the first bytes of `memory` and say how many, by way of here unless it is
-    /// contiguous.
+    /// Has `fill` store the first bytes of `memory` and return their number. Unless `memory` is
+    /// contiguous, the bytes pass through this buffer.
     pub fn unpacking(
         &mut self,
         memory: Buffer,
@@ -81,7 +80,7 @@ impl Room {
         if memory.contiguous().is_some() {
             return fill(memory);
         }
-        let packed = self.of(memory.len());
+        let packed = self.prefix(memory.len());
         let filled = fill(packed.clone())?;
         memory.copy_from(&packed.window(0, filled));
         Ok(filled)
@@ -106,24 +105,24 @@ impl Disk {
         &self,
         runs: &[Run],
         lock: Option<&Lock>,
-        room: &mut Room,
+        room: &mut ScratchBuffer,
         source: impl FnMut(&Run) -> Buffer,
     ) -> Result<()> {
         let pieces: usize = runs.iter().map(|run| run.count).sum();
         let span = span_of(runs);
         let pages = (span.end - span.start) as usize / GAP;
         let sources: smallvec::SmallVec<[Buffer; 2]> = runs.iter().map(source).collect();
-        if pieces > 2 && lock.is_some() && self.may_sieve() {
+        if pieces > 2 && lock.is_some() && self.may_sieve {
             let origin = span.start;
             return self.rewrite(span, room, |image| scatter(runs, &sources, origin, image));
         }
-        if pieces > PATCH_COST + pages && self.takes_patches() {
+        if pieces > MAPPING_COST + pages && self.system.allows_mapped_writes {
             // The last byte makes the file long enough.
             let last = &sources[runs.len() - 1];
             self.write(span.end - 1, &last.window(last.len() - 1, 1))?;
-            // If the patch fails, the writes below succeed or tell the reason.
-            if self.patch(span).is_some_and(|patch| patch.write(runs, &sources)) {
-                self.soil();
+            // If the mapping fails, the writes below succeed or report the reason.
+            if Mapping::new(&self.file, span).is_some_and(|mapping| mapping.write(runs, &sources)) {
+                self.mark_dirty();
                 return Ok(());
             }
         }
@@ -139,8 +138,8 @@ pub(super) fn span_of(runs: &[Run]) -> Range<u64> {
     runs[0].offset as u64..runs[runs.len() - 1].end() as u64
 }
 
-/// Copies ascending runs to `packed`, until `image` ends, and says how many bytes that was. The
-/// image starts at `origin`.
+/// Copies ascending runs of `image` to `packed`, as far as the image goes, and returns the number
+/// of bytes copied. The image holds the file from offset `origin` on.
 pub(super) fn gather(runs: &[Run], origin: isize, image: &Buffer, packed: &Buffer) -> usize {
     let mut done = 0;
     let mut copy = |run: Run| {
@@ -182,15 +181,15 @@ impl<B, F: FnMut(&[Run]) -> ControlFlow<B>> Batcher<F> {
                 .try_for_each(|index| (self.carry_out)(&[Run::block(run.at(index), run.len)]));
         }
         while run.count > 0 {
-            let reach = |first: &Run| (run.offset - first.offset) as usize + run.len;
+            let span_from = |first: &Run| (run.offset - first.offset) as usize + run.len;
             if let (Some(first), Some(last)) = (self.runs.first(), self.runs.last())
                 && (!is_close(run.offset - last.end())
-                    || reach(first) > limits.span
+                    || span_from(first) > limits.span
                     || self.runs.len() == MOST_RUNS)
             {
                 self.finish()?;
             }
-            let room = limits.span - reach(self.runs.first().unwrap_or(&run));
+            let room = limits.span - span_from(self.runs.first().unwrap_or(&run));
             let count = match run.count > 1 && is_close(run.stride - run.len as isize) {
                 true => run.count.min(1 + room / run.stride as usize),
                 false => 1,
@@ -210,13 +209,13 @@ impl<B, F: FnMut(&[Run]) -> ControlFlow<B>> Batcher<F> {
     }
 }
 
-/// Bytes to move between memory and a file, which the view has checked.
+/// Bytes to move between memory and a file. Their bounds in the view have been checked.
 pub(super) struct Transfer {
     pub disk: Arc<Disk>,
     pub view: Arc<View>,
     pub direction: Direction,
     pub atomic: bool,
-    /// The first of the view's bytes.
+    /// The number of the first byte in the view.
     pub start: u64,
     pub memory: Buffer,
 }
@@ -226,7 +225,8 @@ impl Transfer {
         self.start..self.start + self.memory.len() as u64
     }
 
-    /// Moves the bytes, and says how many: all, unless a read meets the end of the file.
+    /// Moves the bytes and returns their number, which is short only if a read meets the file's
+    /// end.
     pub fn run(&self) -> Result<usize> {
         if self.memory.is_empty() {
             return Ok(0);
@@ -289,7 +289,7 @@ impl Transfer {
             })?;
             return Ok(done);
         }
-        let image = scratch.image.of((span.end - span.start) as usize);
+        let image = scratch.image.prefix((span.end - span.start) as usize);
         let image = image.window(0, self.disk.read(span.start, image.clone())?);
         scratch.packed.unpacking(memory, |into| Ok(gather(runs, runs[0].offset, &image, &into)))
     }

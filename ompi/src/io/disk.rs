@@ -1,6 +1,6 @@
-//! One descriptor, and what the system's errors mean to MPI. It knows no view and no other rank.
+//! One file descriptor, and what the system's errors mean to MPI. It knows no view or other rank.
 //!
-//! Every method may block for long, so callers are outside the engine.
+//! Every method may block for long, so callers release the core first.
 
 use std::fmt::Display;
 use std::fs::{self, Metadata, OpenOptions};
@@ -19,10 +19,9 @@ use nix::sys::resource::{Resource, getrlimit};
 use opal::buffer::Buffer;
 use opal::sys::registry::Held;
 
-use super::direct::{Room, Scratch};
-use super::lock::{self, Lock, persistently};
+use super::direct::{Scratch, ScratchBuffer};
+use super::lock::{self, Lock, retry_on_eintr};
 use super::network::{self, BounceBuffer};
-use super::patch::Patch;
 use super::system::{Kind, System, is_exported};
 use super::{Direction, Mode, locked};
 use crate::{Error, ErrorClass, Result};
@@ -33,31 +32,31 @@ pub(super) const UNSAFE_CACHE: &str = "its file system has caches that cannot be
     one host";
 
 /// How many bytes are rewritten at a time, to reserve room on a server that has no call for that.
-const REWRITTEN: u64 = 4 << 20;
+const REWRITE_CHUNK: u64 = 4 << 20;
 
 pub(super) struct Disk {
-    file: Held<fs::File>,
-    name: PathBuf,
+    pub file: Held<fs::File>,
+    pub name: PathBuf,
     /// The size beyond which the kernel would end this process with SIGXFSZ.
     size_limit: u64,
-    system: System,
+    pub system: System,
     is_readable: bool,
-    /// Whether it goes through a network client's cache, which could not be bypassed.
+    /// Whether accesses go through a network client's cache, which could not be bypassed.
     pub has_unsafe_cache: bool,
     /// Whether several hosts may write, so that no access may go through such a cache.
     pub forbids_cache: bool,
     /// Whether every write locks its bytes, because some host may be sieving. A lock also makes an NFS
     /// client write through a cache that could not be bypassed.
-    locks_writes: bool,
+    pub locks_writes: bool,
     /// Whether small pieces may be written by reading, changing and writing back their span.
-    may_sieve: bool,
+    pub may_sieve: bool,
     bounce: BounceBuffer,
-    /// Whether it has changed since the last sync.
+    /// Whether the file has changed since the last sync.
     is_dirty: AtomicBool,
     /// The outcome of the syncs so far. The kernel reports lost writes only once.
     synced: Mutex<Result<()>>,
-    /// Held by the thread that has a lock.
-    turn: Mutex<()>,
+    /// The thread that holds a range lock also holds this mutex.
+    mutex: Mutex<()>,
     /// Memory that one access leaves for the next.
     pub scratch: Mutex<Scratch>,
 }
@@ -81,11 +80,11 @@ pub(super) fn failure(act: &str, name: &Path, error: io::Error) -> Error {
     Error::new(class, format_args!("cannot {act} `{}`: {error}", name.display()))
 }
 
-/// Opens a file, for reading too if that is allowed, and says whether it is.
+/// Opens a file, for reading too if that is allowed, and says whether it can be read.
 fn open_file(name: &Path, mode: Mode, permissions: u32) -> io::Result<(fs::File, Metadata, bool)> {
     let mut options = OpenOptions::new();
     options.write(mode.write).create(mode.create).create_new(mode.create && mode.exclusive);
-    // A patch and sieving need to read.
+    // Mapped writes and data sieving both need read access.
     let (file, is_readable) =
         match opal::sys::open::without_blocking(options.mode(permissions).read(true), name) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !mode.read => {
@@ -102,7 +101,7 @@ impl Disk {
     /// `sieves` says that the program has asked for data sieving.
     pub fn open(name: &Path, mode: Mode, permissions: u32, sieves: bool) -> Result<(Self, u64)> {
         let open = || {
-            network::despite_stale_names(name, || open_file(name, mode, permissions))
+            network::retry_if_stale(name, || open_file(name, mode, permissions))
                 .map_err(|error| failure("open", name, error))
         };
         let (mut file, mut about, mut is_readable) = open()?;
@@ -135,7 +134,7 @@ impl Disk {
             bounce: BounceBuffer::default(),
             is_dirty: AtomicBool::new(mode.create),
             synced: Mutex::new(Ok(())),
-            turn: Mutex::default(),
+            mutex: Mutex::default(),
             scratch: Mutex::default(),
         };
         let size = if is_network { disk.size()? } else { about.len() };
@@ -146,52 +145,36 @@ impl Disk {
         self.system.kind == Kind::Network
     }
 
-    pub fn has_locks(&self) -> bool {
-        self.system.has_locks
-    }
-
-    pub fn locks_writes(&self) -> bool {
-        self.locks_writes
-    }
-
-    /// Notes that every rank locks what it writes.
+    /// Allows data sieving where it pays. Every rank must lock what it writes.
     pub fn allow_sieving(&mut self) {
         self.may_sieve = self.is_network() && self.is_readable;
-    }
-
-    pub fn may_sieve(&self) -> bool {
-        self.may_sieve
-    }
-
-    pub fn name(&self) -> &Path {
-        &self.name
     }
 
     pub fn error(&self, class: ErrorClass, problem: impl Display) -> Error {
         Error::new(class, format_args!("`{}`: {problem}", self.name.display()))
     }
 
-    fn tried<T>(&self, act: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
+    fn checked<T>(&self, act: &str, outcome: Result<T, impl Into<io::Error>>) -> Result<T> {
         outcome.map_err(|error| failure(act, &self.name, error.into()))
     }
 
-    /// Call it after a change, also one that failed, so that no sync meanwhile can miss it.
-    pub fn soil(&self) {
+    /// Call this after each change, even a failed one, so that a concurrent sync cannot miss it.
+    pub fn mark_dirty(&self) {
         self.is_dirty.store(true, SeqCst);
     }
 
     fn changed(&self, act: &str, outcome: Result<(), impl Into<io::Error>>) -> Result<()> {
-        self.soil();
-        self.tried(act, outcome)
+        self.mark_dirty();
+        self.checked(act, outcome)
     }
 
     fn check_limit(&self, act: &str, size: u64) -> Result<()> {
-        self.tried(act, if size > self.size_limit { Err(Errno::EFBIG) } else { Ok(()) })
+        self.checked(act, if size > self.size_limit { Err(Errno::EFBIG) } else { Ok(()) })
     }
 
-    /// Makes a read or write, and again through the cache if a direct one had to be aligned and
-    /// the cache is safe.
-    fn transferring<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    /// Runs a read or write. If direct I/O refuses it as unaligned, it is repeated through the
+    /// cache, provided that the cache is safe.
+    fn with_cache_fallback<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         call().or_else(|error| match error.raw_os_error() {
             Some(libc::EINVAL) if self.is_network() && self.forbids_cache => {
                 Err(io::Error::other(format!("{error}; {UNSAFE_CACHE}")))
@@ -204,19 +187,19 @@ impl Disk {
         })
     }
 
-    /// Fills a contiguous buffer as far as the file goes, and says how far that is.
+    /// Fills a contiguous buffer as far as the file goes, and returns the number of bytes read.
     pub fn read(&self, at: u64, mut into: Buffer) -> Result<usize> {
         let (into, mut done) = (into.as_bytes_mut().unwrap_or_default(), 0);
         while done < into.len() {
             let (into, at) = (&mut into[done..], at + done as u64);
-            let read = self.transferring(|| match self.is_network() {
+            let read = self.with_cache_fallback(|| match self.is_network() {
                 true => self.bounce.read_at(&self.file, into, at),
                 false => self.file.read_at(into, at),
             });
             match read {
                 Ok(0) => break,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => done += self.tried("read", read)?,
+                read => done += self.checked("read", read)?,
             }
         }
         Ok(done)
@@ -226,7 +209,7 @@ impl Disk {
     pub fn write(&self, at: u64, from: &Buffer) -> Result<()> {
         self.check_limit("write", at + from.len() as u64)?;
         let bytes = from.as_bytes().unwrap_or_default();
-        self.changed("write", self.transferring(|| self.file.write_all_at(bytes, at)))
+        self.changed("write", self.with_cache_fallback(|| self.file.write_all_at(bytes, at)))
     }
 
     /// Reads a span, lets `change` alter it, and writes it back. What lies beyond the end of the
@@ -234,27 +217,19 @@ impl Disk {
     pub fn rewrite(
         &self,
         span: Range<u64>,
-        room: &mut Room,
+        room: &mut ScratchBuffer,
         change: impl FnOnce(&Buffer),
     ) -> Result<()> {
-        let mut image = room.of((span.end - span.start) as usize);
+        let mut image = room.prefix((span.end - span.start) as usize);
         let read = self.read(span.start, image.clone())?;
         image.as_bytes_mut().unwrap_or_default()[read..].fill(0);
         change(&image);
         self.write(span.start, &image)
     }
 
-    pub fn takes_patches(&self) -> bool {
-        self.system.takes_patches
-    }
-
-    pub fn patch(&self, span: Range<u64>) -> Option<Patch> {
-        Patch::new(&self.file, span)
-    }
-
     pub fn size(&self) -> Result<u64> {
         self.revalidate();
-        Ok(self.tried("find the size of", self.file.metadata())?.len())
+        Ok(self.checked("find the size of", self.file.metadata())?.len())
     }
 
     pub fn set_size(&self, size: u64) -> Result<()> {
@@ -271,14 +246,15 @@ impl Disk {
             return Ok(());
         }
         if !self.is_network() {
-            return self.changed(ACT, persistently(|| posix_fallocate(&self.file, 0, size as i64)));
+            return self
+                .changed(ACT, retry_on_eintr(|| posix_fallocate(&self.file, 0, size as i64)));
         }
-        match persistently(|| fallocate(&self.file, FallocateFlags::empty(), 0, size as i64)) {
+        match retry_on_eintr(|| fallocate(&self.file, FallocateFlags::empty(), 0, size as i64)) {
             // The C library's substitute would ask the server twice for each block.
             Err(Errno::EOPNOTSUPP) => {
-                let mut room = Room::default();
-                (0..size).step_by(REWRITTEN as usize).try_for_each(|start| {
-                    let span = start..size.min(start + REWRITTEN);
+                let mut room = ScratchBuffer::default();
+                (0..size).step_by(REWRITE_CHUNK as usize).try_for_each(|start| {
+                    let span = start..size.min(start + REWRITE_CHUNK);
                     let _lock = self.lock(span.clone(), Direction::Write)?;
                     self.rewrite(span, &mut room, |_| {})
                 })
@@ -287,15 +263,15 @@ impl Disk {
         }
     }
 
-    /// Puts this rank's changes on the device. Once that has failed, it always does.
+    /// Puts this rank's changes on the device. After one failure, every later sync fails too.
     pub fn sync(&self) -> Result<()> {
         let mut synced = locked(&self.synced);
         // Some parallel file systems drop what they have read ahead only in a sync.
         if self.is_dirty.swap(false, SeqCst) || self.system.kind == Kind::Parallel {
             match self.file.sync_data() {
-                // A device or a file system with nothing to store.
+                // This is a device or a file system with nothing to store.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EROFS)) => {}
-                outcome => *synced = synced.clone().and(self.tried("sync", outcome)),
+                outcome => *synced = synced.clone().and(self.checked("sync", outcome)),
             }
         }
         synced.clone()
@@ -308,22 +284,22 @@ impl Disk {
         }
     }
 
-    /// Reports what a file system keeps back until a descriptor is closed.
+    /// Reports the write errors that a file system holds back until a descriptor is closed.
     pub fn flush(&self) -> Result<()> {
         match self.file.try_clone() {
-            Ok(twin) => self.tried("close", nix::unistd::close(twin)),
+            Ok(twin) => self.checked("close", nix::unistd::close(twin)),
             // The process has no descriptor to spare.
             Err(_) => self.sync(),
         }
     }
 
-    /// Waits until no other lock conflicts with this one. It is `None` if there can be no lock.
+    /// Locks `span`, waiting for conflicting locks. Returns `None` if no lock can be taken.
     pub fn lock(&self, span: Range<u64>, direction: Direction) -> Result<Option<Lock<'_>>> {
-        if !self.has_locks() {
+        if !self.system.has_locks {
             return Ok(None);
         }
-        let turn = locked(&self.turn);
-        self.tried("lock", Lock::take(&self.file, self.system.kind, turn, span, direction))
+        let mutex = locked(&self.mutex);
+        self.checked("lock", Lock::take(&self.file, self.system.kind, mutex, span, direction))
     }
 
     /// The lock that a write needs outside atomic mode, which on most file systems is none.

@@ -16,7 +16,7 @@ const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Repeats a system call that a signal interrupts.
-pub(super) fn persistently<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
+pub(super) fn retry_on_eintr<T>(mut call: impl FnMut() -> nix::Result<T>) -> nix::Result<T> {
     loop {
         match call() {
             Err(Errno::EINTR) => {}
@@ -39,9 +39,9 @@ fn request(span: &Range<u64>, direction: Option<Direction>) -> libc::flock {
     }
 }
 
-/// Locks or unlocks without waiting. It is false if another lock is in the way.
+/// Locks or unlocks without waiting. Returns false if another lock is in the way.
 fn try_set(file: &File, span: &Range<u64>, direction: Option<Direction>) -> nix::Result<bool> {
-    match persistently(|| fcntl(file, FcntlArg::F_OFD_SETLK(&request(span, direction)))) {
+    match retry_on_eintr(|| fcntl(file, FcntlArg::F_OFD_SETLK(&request(span, direction)))) {
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
         outcome => outcome.map(|_| true),
     }
@@ -55,44 +55,45 @@ pub(super) fn probe(file: &File, device: u64, direction: Direction) -> bool {
         return false;
     }
     let unused = i64::MAX as u64 - 2..i64::MAX as u64 - 1;
-    let tried = try_set(file, &unused, Some(direction)).and_then(|_| try_set(file, &unused, None));
-    tried.inspect_err(|_| locked(&REFUSING).push(device)).is_ok()
+    let checked =
+        try_set(file, &unused, Some(direction)).and_then(|_| try_set(file, &unused, None));
+    checked.inspect_err(|_| locked(&REFUSING).push(device)).is_ok()
 }
 
 /// A lock on some bytes, which lasts until it is dropped.
 pub(super) struct Lock<'a> {
     file: &'a File,
     span: Range<u64>,
-    /// The kernel's locks keep descriptors apart, and this guard the threads that share one.
-    _turn: MutexGuard<'a, ()>,
+    /// The kernel's locks exclude other descriptors. This guard excludes threads that share ours.
+    _guard: MutexGuard<'a, ()>,
 }
 
 impl<'a> Lock<'a> {
-    /// Waits for it. It is `None` if the program itself has locked some of the bytes, since that
-    /// wait would never end.
+    /// Waits for the lock. Returns `None` if the program itself has locked some of the bytes, since
+    /// that wait would never end.
     pub fn take(
         file: &'a File,
         kind: Kind,
-        turn: MutexGuard<'a, ()>,
+        guard: MutexGuard<'a, ()>,
         span: Range<u64>,
         direction: Direction,
     ) -> nix::Result<Option<Self>> {
         let (wanted, mut pause) = (request(&span, Some(direction)), FIRST_PAUSE);
         while !try_set(file, &span, Some(direction))? {
-            let mut obstacle = wanted;
-            persistently(|| fcntl(file, FcntlArg::F_OFD_GETLK(&mut obstacle)))?;
-            if obstacle.l_pid == std::process::id() as i32 {
+            let mut conflict = wanted;
+            retry_on_eintr(|| fcntl(file, FcntlArg::F_OFD_GETLK(&mut conflict)))?;
+            if conflict.l_pid == std::process::id() as i32 {
                 return Ok(None);
             }
             if kind != Kind::Network {
-                persistently(|| fcntl(file, FcntlArg::F_OFD_SETLKW(&wanted)))?;
+                retry_on_eintr(|| fcntl(file, FcntlArg::F_OFD_SETLKW(&wanted)))?;
                 break;
             }
             // An NFS client's own wait can oversleep by 30 seconds.
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
         }
-        Ok(Some(Self { file, span, _turn: turn }))
+        Ok(Some(Self { file, span, _guard: guard }))
     }
 }
 

@@ -1,9 +1,9 @@
-//! Files that the ranks of a communicator open together. It knows no ABI.
+//! MPI-IO: files that the ranks of a communicator open together. This module knows no ABI.
 //!
-//! An access finds its place in the `view` (`access`), and is carried out by this rank alone
-//! (`direct`, `background`) or, if the `plan` says so, through aggregators (`two_phase`). System calls
-//! go through `disk`, always outside the engine, and depend on the kind of file `system`. A
-//! collective call ends with an `agreement`, so a failure on any rank is the same error on all.
+//! An access finds its position in the `view` (`access`). This rank then carries it out alone
+//! (`direct`, `background`) or, if the `plan` says so, through aggregators (`two_phase`). System
+//! calls go through `disk`, always with the core released, and depend on the kind of file `system`.
+//! A collective call ends with an `agreement`, so a failure on any rank is the same error on all.
 
 mod access;
 mod agreement;
@@ -16,12 +16,11 @@ mod direct;
 mod disk;
 mod hints;
 mod lock;
+mod mapping;
 mod network;
 mod open;
 mod outputs;
-mod patch;
 mod plan;
-mod shared;
 mod sigbus;
 mod system;
 mod turns;
@@ -36,7 +35,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use bytemuck::Pod;
 use opal::buffer::Buffer;
 
-pub use access::{Access, Direction, Start};
+pub use access::{Access, Direction, Position};
 pub use conversion::{Conversion, External32, external_width};
 pub use open::{Mode, delete};
 pub(crate) use outputs::{Outputs, sync_outputs};
@@ -53,27 +52,27 @@ use disk::Disk;
 use hints::Hints;
 use turns::Turns;
 
-/// One rank's hold on an open file. Threads may share it.
+/// One rank's handle to an open file. Threads may share it.
 pub struct File {
     comm: CommId,
     rank: u32,
     size: u32,
     mode: Mode,
     disk: Arc<Disk>,
-    /// What rank 0 deletes on closing.
-    doomed: Option<PathBuf>,
+    /// The path that rank 0 deletes when the file is closed.
+    path_to_delete: Option<PathBuf>,
     /// The shared pointer.
     shared: Counter,
-    /// Whether the kernel's locks keep all its ranks apart.
+    /// Whether the kernel's locks work between all ranks of the file.
     all_have_locks: bool,
     turns: OnceLock<Turns>,
-    /// How many agreements have taken a tag. Each holds a clone until it is reached.
+    /// Counts the agreements, to give each a tag. Each holds a clone until it is complete.
     agreements: Arc<AtomicU32>,
-    /// Never locked across a wait or a system call.
-    changing: Mutex<Changing>,
+    /// This mutex is never held across a wait or a system call.
+    state: Mutex<FileState>,
 }
 
-struct Changing {
+struct FileState {
     view: Arc<View>,
     /// The individual pointer. Like the shared one, it counts the bytes that the view shows.
     pointer: u64,
@@ -87,11 +86,11 @@ struct Changing {
 /// What a seek counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Whence {
-    /// The start of the view.
+    /// The offset counts from the start of the view.
     Start,
-    /// The pointer.
+    /// The offset counts from the pointer.
     Current,
-    /// The end of the file.
+    /// The offset counts from the end of the file.
     End,
 }
 
@@ -100,12 +99,12 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl File {
-    /// The hidden communicator, on which its requests are made.
+    /// The file's private communicator, on which its requests are made.
     pub fn comm(&self) -> CommId {
         self.comm
     }
 
-    /// How it was opened.
+    /// How the file was opened.
     pub fn mode(&self) -> Mode {
         self.mode
     }
@@ -115,12 +114,12 @@ impl File {
         self.disk.error(class, problem)
     }
 
-    fn changing(&self) -> MutexGuard<'_, Changing> {
-        locked(&self.changing)
+    fn state(&self) -> MutexGuard<'_, FileState> {
+        locked(&self.state)
     }
 
     fn view(&self) -> Arc<View> {
-        Arc::clone(&self.changing().view)
+        Arc::clone(&self.state().view)
     }
 
     fn check_not_sequential(&self) -> Result<()> {
@@ -143,7 +142,8 @@ impl File {
         }
     }
 
-    /// Fails on every rank unless each has a `value`, and all are equal. It is collective.
+    /// Fails on every rank unless all have the same `value` and none has an error. It is
+    /// collective.
     fn agree_on(&self, core: &mut CoreGuard, what: &str, value: Result<u64>) -> Result<u64> {
         let first = from_first(core, self.comm, value.clone().unwrap_or(0))?;
         let checked = value.and_then(|value| match value == first {
@@ -156,27 +156,27 @@ impl File {
         self.agree(core, checked)
     }
 
-    /// Has rank 0 do `work`, and tells all how it went.
-    fn on_first(&self, core: &mut CoreGuard, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Runs `work` on rank 0 with the core released, and returns its outcome on every rank.
+    fn on_rank_0(&self, core: &mut CoreGuard, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let outcome = if self.rank == 0 { core.unlocked(work) } else { Ok(()) };
         self.agree(core, outcome)
     }
 
-    /// Its length in bytes.
+    /// The file's length in bytes.
     pub fn size(&self, core: &mut CoreGuard) -> Result<u64> {
         core.unlocked(|| self.disk.size())
     }
 
-    /// Cuts or extends it. It is collective.
+    /// Truncates or extends the file. It is collective.
     pub fn set_size(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<()> {
         let size = self.agree_on_size(core, self.check_not_sequential().and(size))?;
-        self.on_first(core, || self.disk.set_size(size))
+        self.on_rank_0(core, || self.disk.set_size(size))
     }
 
-    /// Reserves room for its first `size` bytes, and extends it if need be. It is collective.
+    /// Reserves room for the first `size` bytes, extending the file if need be. It is collective.
     pub fn preallocate(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<()> {
         let size = self.agree_on_size(core, size)?;
-        self.on_first(core, || self.disk.preallocate(size))
+        self.on_rank_0(core, || self.disk.preallocate(size))
     }
 
     fn agree_on_size(&self, core: &mut CoreGuard, size: Result<u64>) -> Result<u64> {
@@ -193,42 +193,42 @@ impl File {
 
     /// Whether accesses that overlap exclude each other.
     pub fn is_atomic(&self) -> bool {
-        self.changing().atomic
+        self.state().atomic
     }
 
-    /// It is collective.
+    /// Turns atomic mode on or off. It is collective.
     pub fn set_atomic(&self, core: &mut CoreGuard, atomic: bool) -> Result<()> {
         self.agree_on(core, "the flag", Ok(atomic.into()))?;
         if atomic {
             self.prepare_turns(core)?;
         }
-        self.changing().atomic = atomic;
+        self.state().atomic = atomic;
         Ok(())
     }
 
     /// The hints in use.
     pub fn hints(&self) -> Info {
-        let mut info = self.changing().hints.report();
-        info.set("filename", self.disk.name().as_os_str().as_encoded_bytes());
+        let mut info = self.state().hints.report();
+        info.set("filename", self.disk.name.as_os_str().as_encoded_bytes());
         info
     }
 
-    /// Takes the hints that it knows and can read, and ignores the rest. Rank 0's count.
+    /// Applies the hints that are known and valid, and ignores the rest. Rank 0's hints decide.
     pub fn set_hints(&self, info: &Info) {
-        let hints = &mut self.changing().hints;
+        let hints = &mut self.state().hints;
         // Whether the ranks lock what they write was settled at the open.
         let sieves = hints.sieves;
         hints.update(info);
         hints.sieves = sieves;
     }
 
-    /// Where the view starts.
+    /// The byte of the file at which the view starts.
     pub fn displacement(&self) -> u64 {
         self.view().displacement
     }
 
     /// Changes the view, and sets both pointers to its start. It is collective. Without a
-    /// displacement, it starts where the shared pointer is.
+    /// displacement, the view starts at the shared pointer.
     pub fn set_view(&self, core: &mut CoreGuard, view: Result<(Option<u64>, View)>) -> Result<()> {
         let checked = view.and_then(|(displacement, view)| {
             if displacement.is_none() != self.mode.sequential {
@@ -244,12 +244,12 @@ impl File {
         let pointer = if self.rank == 0 { self.shared.replace(0) } else { 0 };
         let pointer = from_first(core, self.comm, pointer)?;
         view.displacement = displacement.map_or_else(|| self.view().byte_offset(pointer), Ok)?;
-        let mut changing = self.changing();
-        (changing.view, changing.pointer) = (Arc::new(view), 0);
+        let mut state = self.state();
+        (state.view, state.pointer) = (Arc::new(view), 0);
         Ok(())
     }
 
-    /// Where in the file an offset in the view lies.
+    /// The byte of the file at which an offset in the view lies.
     pub fn byte_offset(&self, offset: u64) -> Result<u64> {
         let view = self.view();
         view.byte_offset(view.bytes(offset)?)
@@ -258,19 +258,34 @@ impl File {
     /// The individual pointer, as an offset in the view.
     pub fn position(&self) -> Result<u64> {
         self.check_not_sequential()?;
-        let changing = self.changing();
-        Ok(changing.view.etypes(changing.pointer))
+        let state = self.state();
+        Ok(state.view.etypes(state.pointer))
     }
 
     /// Moves the individual pointer.
     pub fn seek(&self, core: &mut CoreGuard, offset: i64, whence: Whence) -> Result<()> {
-        let pointer = self.changing().pointer;
-        let pointer = core.unlocked(|| self.sought(pointer, offset, whence))?;
-        self.changing().pointer = pointer;
+        let pointer = self.state().pointer;
+        let pointer = core.unlocked(|| self.seek_target(pointer, offset, whence))?;
+        self.state().pointer = pointer;
         Ok(())
     }
 
-    fn sought(&self, pointer: u64, offset: i64, whence: Whence) -> Result<u64> {
+    /// The shared pointer, as an offset in the view.
+    pub fn shared_position(&self, core: &mut CoreGuard) -> Result<u64> {
+        Ok(self.view().etypes(self.shared.advance(core, 0)?))
+    }
+
+    /// Moves the shared pointer. It is collective.
+    pub fn seek_shared(&self, core: &mut CoreGuard, to: Result<(i64, Whence)>) -> Result<()> {
+        self.agree_on(core, "the offset", to.clone().map(|(offset, _)| offset as u64))?;
+        let (offset, whence) = to?;
+        let pointer = if self.rank == 0 { self.shared.advance(core, 0)? } else { 0 };
+        self.on_rank_0(core, || {
+            self.seek_target(pointer, offset, whence).map(|to| _ = self.shared.replace(to))
+        })
+    }
+
+    fn seek_target(&self, pointer: u64, offset: i64, whence: Whence) -> Result<u64> {
         self.check_not_sequential()?;
         let view = self.view();
         let base = view.etypes(match whence {
@@ -292,7 +307,7 @@ unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
     unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
 
-/// Rank 0's `value`.
+/// Broadcasts rank 0's `value`.
 fn from_first<T: Pod>(core: &mut CoreGuard, comm: CommId, value: T) -> Result<T> {
     let mut value = [value];
     // SAFETY: the call blocks.

@@ -1,4 +1,4 @@
-//! Getting past the caches of a network file system's client: those of pages, sizes and names.
+//! Bypasses the caches that a network file system's client keeps of pages, sizes and names.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -20,8 +20,8 @@ const PAGE: usize = 64 << 10;
 /// The most bytes in one read. The client asks for all of them at once.
 const LONGEST_READ: usize = 16 << 20;
 
-/// Sends reads and writes of exactly the given bytes to the server, or stops doing so. Returns
-/// whether that changed anything.
+/// Turns direct I/O on or off. With it, reads and writes of exactly the given bytes go to the
+/// server. Returns whether the setting changed.
 pub(super) fn set_direct(file: &File, is_direct: bool) -> bool {
     let Ok(old) = fcntl(file, FcntlArg::F_GETFL).map(OFlag::from_bits_retain) else { return false };
     let mut new = old;
@@ -37,7 +37,7 @@ pub(super) fn set_direct(file: &File, is_direct: bool) -> bool {
 pub(super) struct BounceBuffer(Mutex<Vec<u8>>);
 
 impl BounceBuffer {
-    /// As [`FileExt::read_at`].
+    /// Does what [`FileExt::read_at`] does, by way of this buffer.
     pub fn read_at(&self, file: &File, into: &mut [u8], at: u64) -> io::Result<usize> {
         let len = into.len().min(LONGEST_READ);
         let mut memory = std::mem::take(&mut *locked(&self.0));
@@ -76,11 +76,8 @@ pub(super) fn refresh_directories(name: &Path) {
     directories.into_iter().rev().for_each(|directory| refresh(AT_FDCWD, directory));
 }
 
-/// Does `work` on the file `name`, and once more if the client only remembers that there is none.
-pub(super) fn despite_stale_names<T>(
-    name: &Path,
-    work: impl Fn() -> io::Result<T>,
-) -> io::Result<T> {
+/// Does `work` on the file `name`, and again if it failed on what may be a stale cached name.
+pub(super) fn retry_if_stale<T>(name: &Path, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
     work().or_else(|error| match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle => {
             refresh_directories(name);

@@ -1,17 +1,16 @@
-//! Opening, closing and deleting.
+//! Opening, closing and deleting files.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::agreement::agree_first;
+use super::agreement::agree_on_open;
 use super::counter::Counter;
 use super::disk::{Disk, UNSAFE_CACHE, failure};
 use super::hints::Hints;
-use super::network::despite_stale_names;
-use super::{Changing, File, View, from_first};
+use super::network::retry_if_stale;
+use super::{File, FileState, View, from_first};
 use crate::coll::SegmentState;
 use crate::core::{Awaited, CoreGuard};
 use crate::info::Info;
@@ -31,21 +30,21 @@ const WRITES_UNLOCKED: u8 = 2;
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode {
-    /// It may be read.
+    /// The file may be read.
     pub read: bool,
-    /// It may be written.
+    /// The file may be written.
     pub write: bool,
-    /// It is made if it does not exist.
+    /// The file is created if it does not exist.
     pub create: bool,
-    /// It must not exist, if it is to be made.
+    /// With `create`, the file must not exist yet.
     pub exclusive: bool,
-    /// Closing deletes it.
+    /// Closing the file deletes it.
     pub delete_on_close: bool,
-    /// Nobody else opens it.
+    /// The program promises that nobody else opens the file.
     pub unique: bool,
     /// Only the shared pointer is used.
     pub sequential: bool,
-    /// The pointers start at its end.
+    /// The pointers start at the end of the file.
     pub append: bool,
 }
 
@@ -80,13 +79,13 @@ fn path_of(name: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(colon.filter(is_prefix).map_or(name, |at| &name[at + 1..])))
 }
 
-/// Deletes a file. It may block for long, so call it outside the engine.
+/// Deletes a file. This may block for long, so call it with the core released.
 pub fn delete(name: &[u8]) -> Result<()> {
     remove(path_of(name))
 }
 
 fn remove(path: &Path) -> Result<()> {
-    despite_stale_names(path, || std::fs::remove_file(path))
+    retry_if_stale(path, || std::fs::remove_file(path))
         .map_err(|error| failure("delete", path, error))
 }
 
@@ -104,14 +103,14 @@ impl File {
             return Err(Error::new(ErrorClass::Comm, why));
         }
         let comm = comm::dup_locally(core, parent)?;
-        // Making a segment would cost more than the rest of the open.
+        // Making a collective segment would cost more than the rest of the open.
         *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Unavailable;
         let path = path_of(name);
         let opened = Self::open_on(core, comm, path, mode.and_then(|it| it.check(path)), info);
         opened.inspect_err(|_| _ = core.free_comm(comm))
     }
 
-    /// Rank 0 goes first, and alone creates the file.
+    /// Rank 0 opens the file first, and is the only rank that may create it.
     fn open_on(
         core: &mut CoreGuard,
         comm: CommId,
@@ -139,8 +138,8 @@ impl File {
         let start = length.filter(|_| mode.as_ref().is_ok_and(|mode| mode.append)).unwrap_or(0);
         let here = (rank == 0).then(|| Counter::open(core, start));
         let bits = mode.as_ref().map_or(0, |mode| mode.bits());
-        let news = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
-        let [first_bits, start, area] = from_first(core, comm, news)?;
+        let from_root = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
+        let [first_bits, start, area] = from_first(core, comm, from_root)?;
         let shared = here.unwrap_or_else(|| Counter::at(owner, area));
 
         let opened = first.unwrap_or_else(|| match mode.clone()? {
@@ -152,20 +151,20 @@ impl File {
             )),
         });
         let flags = opened.as_ref().map_or(0, |(disk, _)| {
-            (u8::from(!disk.has_locks()) * LACKS_LOCKS)
-                | (u8::from(!disk.locks_writes()) * WRITES_UNLOCKED)
+            (u8::from(!disk.system.has_locks) * LACKS_LOCKS)
+                | (u8::from(!disk.locks_writes) * WRITES_UNLOCKED)
         });
-        let agreed = agree_first(core, comm, opened, flags);
+        let agreed = agree_on_open(core, comm, opened, flags);
         let ((mut disk, _), flags) = agreed.inspect_err(|_| shared.close(core))?;
         if flags & WRITES_UNLOCKED == 0 {
             disk.allow_sieving();
         }
         let (mode, view) = (mode?, Arc::new(View::whole()));
         // The program may change its directory before it closes the file.
-        let doomed = (mode.delete_on_close && rank == 0)
+        let path_to_delete = (mode.delete_on_close && rank == 0)
             .then(|| std::path::absolute(path).unwrap_or_else(|_| PathBuf::from(path)));
-        let changing =
-            Changing { view, pointer: start, atomic: false, hints, split: None, worker: None };
+        let state =
+            FileState { view, pointer: start, atomic: false, hints, split: None, worker: None };
         let disk = Arc::new(disk);
         if mode.write && ft::can_checkpoint(core) {
             core.upper.get_mut::<super::Outputs>().add(&disk);
@@ -176,18 +175,18 @@ impl File {
             size,
             mode,
             disk,
-            doomed,
+            path_to_delete,
             shared,
             all_have_locks: flags & LACKS_LOCKS == 0,
             turns: OnceLock::new(),
-            agreements: Arc::new(AtomicU32::new(1)),
-            changing: Mutex::new(changing),
+            agreements: Arc::new(1.into()),
+            state: Mutex::new(state),
         })
     }
 
-    /// Ends this rank's writes. A later snapshot counts on them, so then they go to the device.
-    fn settle(&self, core: &mut CoreGuard) -> Result<()> {
-        let worker = self.changing().worker.take();
+    /// Completes this rank's writes. If the job takes snapshots, which rely on them, it syncs too.
+    fn finish_writes(&self, core: &mut CoreGuard) -> Result<()> {
+        let worker = self.state().worker.take();
         let must_last = ft::can_checkpoint(core) && !self.mode.delete_on_close;
         core.unlocked(|| {
             worker.into_iter().for_each(|worker| worker.finish());
@@ -198,13 +197,13 @@ impl File {
         })
     }
 
-    /// Gives it up with no word to the other ranks, which may go on using it but cannot close it.
-    /// Like [`File::close`], it must be the last call.
+    /// Releases the file without telling the other ranks, which may go on using it but cannot close
+    /// it. Like [`File::close`], this must be the last call.
     pub(crate) fn abandon(&self, core: &mut CoreGuard) -> Result<()> {
-        self.settle(core)?;
+        self.finish_writes(core)?;
         core.upper.get_mut::<super::Outputs>().remove(&self.disk);
         self.counters().for_each(Counter::leave_open);
-        let _ = core.unlocked(|| self.doomed.as_deref().map(remove));
+        let _ = core.unlocked(|| self.path_to_delete.as_deref().map(remove));
         // Requests that are still pending need the communicator.
         if Arc::strong_count(&self.agreements) == 1 {
             let _ = core.free_comm(self.comm);
@@ -212,21 +211,21 @@ impl File {
         Ok(())
     }
 
-    /// Closes it, even if it fails. It is collective, and must be the last call.
+    /// Closes the file, even if an error is returned. It is collective, and must be the last call.
     pub fn close(&self, core: &mut CoreGuard) -> Result<()> {
-        let flushed = self.settle(core);
+        let flushed = self.finish_writes(core);
         core.upper.get_mut::<super::Outputs>().remove(&self.disk);
         // Requests that the program has freed still need the communicator.
         core.wait_until(Awaited::AnyRequest, |_| Arc::strong_count(&self.agreements) == 1)?;
         let mut outcome = self.agree(core, flushed);
         self.counters().for_each(|counter| counter.close(core));
         if self.mode.delete_on_close {
-            let delete = || match self.doomed.as_deref().map_or(Ok(()), remove) {
+            let delete = || match self.path_to_delete.as_deref().map_or(Ok(()), remove) {
                 // Another handle has deleted it first.
                 Err(error) if error.class() == ErrorClass::NoSuchFile => Ok(()),
                 outcome => outcome,
             };
-            outcome = outcome.and(self.on_first(core, delete));
+            outcome = outcome.and(self.on_rank_0(core, delete));
         }
         outcome.and(core.free_comm(self.comm))
     }

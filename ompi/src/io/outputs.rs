@@ -1,7 +1,7 @@
 //! The files that a job with snapshots has open for writing.
 //!
-//! A restarted program counts on what it wrote before the snapshot. That must be on the device
-//! first, or a host that dies would take it along and leave the snapshot behind.
+//! A restarted program relies on what it wrote before the snapshot. That data must reach the device
+//! first, or a host that dies would lose it while the snapshot survives.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ impl Outputs {
     }
 }
 
-/// Syncs them all, or says why no snapshot can be taken.
+/// Syncs every output file. Returns the reason why no snapshot can be taken, if a sync fails.
 pub(crate) fn sync_outputs(core: &mut CoreGuard) -> Option<String> {
     let disks = core.upper.get::<Outputs>().0.clone();
     let error = core.unlocked(|| disks.into_iter().try_for_each(|disk| disk.sync())).err()?;

@@ -1,7 +1,7 @@
 //! Whether a collective access goes through aggregators, and which of them takes which bytes.
 //!
-//! The file is cut into stripes, dealt to the aggregators in turn; a round is one stripe for each.
-//! Every rank works the plan out from the same summaries. Nothing here communicates.
+//! The file is cut into stripes, which go to the aggregators round-robin; a round is one stripe for
+//! each. Every rank computes the plan from the same summaries. Nothing here communicates.
 
 use std::ops::Range;
 
@@ -21,13 +21,14 @@ pub(super) struct Summary {
 
 pub(super) struct Plan {
     pub aggregators: Vec<u32>,
-    /// Each rank's, with all of them last.
+    /// The bounds of each rank's access, followed by the bounds of all of them together.
     bounds: Vec<Range<u64>>,
     stripe: u64,
 }
 
 impl Plan {
-    /// `None` if each rank had better go alone. `forced` overrules that unless the pieces are sparse.
+    /// Returns `None` if independent access is faster. `forced` overrules that, unless the pieces
+    /// are sparse.
     pub fn new(ranks: &[Summary], stripe: u64, aggregators: &[u32], forced: bool) -> Option<Self> {
         let mut busy: Vec<&Summary> = ranks.iter().filter(|rank| rank.bytes > 0).collect();
         busy.sort_unstable_by_key(|rank| rank.bounds.start);
@@ -62,14 +63,14 @@ impl Plan {
         left.map(|bounds| from.max(bounds.start / len)).min()
     }
 
-    /// The bytes of an aggregator in a round, less those beyond everybody's. There may be none.
+    /// An aggregator's stripe in a round, clipped to the bounds of the access. It may be empty.
     pub fn stripe(&self, round: u64, aggregator: usize) -> Range<u64> {
         let start = round * self.round_len() + aggregator as u64 * self.stripe;
         let all = &self.bounds[self.bounds.len() - 1];
         start.max(all.start)..(start + self.stripe).min(all.end)
     }
 
-    /// Whether a rank tells the stripe's aggregator which bytes it has there.
+    /// Whether a rank's bounds overlap a stripe, so that it sends that aggregator a list of runs.
     pub fn meets(&self, rank: u32, stripe: &Range<u64>) -> bool {
         let bounds = &self.bounds[rank as usize];
         bounds.start.max(stripe.start) < bounds.end.min(stripe.end)

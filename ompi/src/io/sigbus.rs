@@ -17,9 +17,9 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signa
 
 use super::locked;
 
-/// What the handler needs to know. Only the thread that holds `turn` changes it.
+/// What the handler needs to know. Only the thread that holds `mutex` changes it.
 struct Guarded {
-    turn: Mutex<()>,
+    mutex: Mutex<()>,
     start: AtomicPtr<c_void>,
     len: AtomicUsize,
     has_faulted: AtomicBool,
@@ -30,7 +30,7 @@ struct Guarded {
 unsafe impl Sync for Guarded {}
 
 static GUARDED: Guarded = Guarded {
-    turn: Mutex::new(()),
+    mutex: Mutex::new(()),
     start: AtomicPtr::new(null_mut()),
     len: AtomicUsize::new(0),
     has_faulted: AtomicBool::new(false),
@@ -48,7 +48,7 @@ extern "C" fn handle(signal: i32, about: *mut libc::siginfo_t, _context: *mut c_
             return GUARDED.has_faulted.store(true, SeqCst);
         }
     }
-    // The signal is the program's. A fault comes again by itself when we return.
+    // The signal belongs to the program. A fault is raised again by itself when we return.
     // SAFETY: both calls are allowed in a handler, and the action is the one that we replaced.
     unsafe {
         libc::sigaction(signal, GUARDED.programs_action.get().cast(), null_mut());
@@ -58,13 +58,13 @@ extern "C" fn handle(signal: i32, about: *mut libc::siginfo_t, _context: *mut c_
     }
 }
 
-/// Gives the signal back when it is dropped.
-struct Handling {
+/// Installs our handler, and restores the program's when it is dropped.
+struct HandlerGuard {
     ours: libc::sigaction,
     was_blocked: bool,
 }
 
-impl Handling {
+impl HandlerGuard {
     fn begin() -> Self {
         let flags = SaFlags::SA_ONSTACK | SaFlags::SA_RESTART;
         let ours = SigAction::new(SigHandler::SigAction(handle), flags, SigSet::empty()).into();
@@ -76,7 +76,7 @@ impl Handling {
     }
 }
 
-impl Drop for Handling {
+impl Drop for HandlerGuard {
     fn drop(&mut self) {
         GUARDED.len.store(0, SeqCst);
         if self.was_blocked {
@@ -100,10 +100,10 @@ impl Drop for Handling {
 /// The `len` bytes at `start` must be a mapping that the caller owns, and that nothing else uses.
 /// After a fault, anonymous memory has taken its place.
 pub(super) unsafe fn survives(start: NonNull<c_void>, len: usize, store: impl FnOnce()) -> bool {
-    let _turn = locked(&GUARDED.turn);
+    let _guard = locked(&GUARDED.mutex);
     GUARDED.start.store(start.as_ptr(), SeqCst);
     GUARDED.len.store(len, SeqCst);
-    let _handling = Handling::begin();
+    let _handling = HandlerGuard::begin();
     store();
     !GUARDED.has_faulted.swap(false, SeqCst)
 }

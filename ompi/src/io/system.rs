@@ -1,4 +1,4 @@
-//! What the file system under a descriptor can be trusted with.
+//! Identifies the file system under a descriptor, and says which of its features are reliable.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
@@ -48,8 +48,8 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct System {
     pub kind: Kind,
-    /// Whether it keeps mappings and writes coherent, and rewrites blocks in place.
-    pub takes_patches: bool,
+    /// Whether the file system keeps mappings and writes coherent, and rewrites blocks in place.
+    pub allows_mapped_writes: bool,
     /// Whether `fcntl` locks are advisory and exclude the processes of every host.
     pub has_locks: bool,
 }
@@ -59,7 +59,9 @@ impl System {
         // A device or a pipe belongs to this host, wherever its name is.
         let number = match about.is_file() {
             true => fstatfs(file).map_or(0, |it| it.filesystem_type().0 as u32),
-            false => return Self { kind: Kind::Local, takes_patches: false, has_locks: true },
+            false => {
+                return Self { kind: Kind::Local, allows_mapped_writes: false, has_locks: true };
+            }
         };
         Self::numbered(number, || {
             let table = fs::read("/proc/self/mountinfo").ok()?;
@@ -81,7 +83,7 @@ impl System {
             CIFS | SMB2 | V9FS | OPENAFS | KAFS | FUSE => (Kind::Network, false),
             _ => (Kind::Parallel, false),
         };
-        Self { kind, takes_patches: matches!(number, EXT4 | XFS | TMPFS), has_locks }
+        Self { kind, allows_mapped_writes: matches!(number, EXT4 | XFS | TMPFS), has_locks }
     }
 }
 

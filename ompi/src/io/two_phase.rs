@@ -2,8 +2,8 @@
 //!
 //! For each stripe that its bytes may meet, a rank sends the aggregator a list of runs, and then
 //! sends or receives the bytes in place. It does so a round ahead, and no round ends in a barrier,
-//! so one aggregator assembles while another is in the kernel. A failure of the disk changes
-//! nothing about the messages.
+//! so one aggregator assembles while another is in the kernel. The same messages are exchanged even
+//! after the disk has failed.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
@@ -32,7 +32,7 @@ fn encode(run: &Run) -> WireRun {
     [run.offset as usize, run.len, run.count, stride].map(|number| number as u32)
 }
 
-/// The runs, if they ascend within a stripe of this length.
+/// Decodes runs. Returns `None` unless they ascend within a stripe of `stripe` bytes.
 fn decode(wire: &[WireRun], stripe: usize) -> Option<Vec<Run>> {
     let mut end = 0;
     let run = |numbers: &WireRun| {
@@ -55,16 +55,16 @@ struct Exchange<'a, 'e> {
     failure: Option<Error>,
 }
 
-/// Messages of an aggregator that are under way, side by side in one piece of memory.
-struct Tray {
+/// The memory in which an aggregator's pending messages lie side by side.
+struct Staging {
     memory: Buffer,
     used: usize,
-    /// Each with the runs and bytes to store once it is complete.
+    /// Each request, with the runs and bytes to store once it is complete.
     pending: Vec<(RequestId, Vec<Run>, Buffer)>,
 }
 
 impl File {
-    /// As [`Transfer::run`], together with the other ranks. A failure is only this rank's.
+    /// The collective form of [`Transfer::run`]. A failure is reported only on this rank.
     pub(super) fn exchange(
         &self,
         core: &mut CoreGuard,
@@ -85,13 +85,13 @@ impl File {
 impl Exchange<'_, '_> {
     fn run(mut self) -> Result<usize> {
         let (plan, writes) = (self.plan, self.transfer.direction == Direction::Write);
-        let seat = plan.aggregators.iter().position(|&rank| rank == self.file.rank);
+        let index = plan.aggregators.iter().position(|&rank| rank == self.file.rank);
         let mut next = plan.round_from(0);
         let mut ahead = self.post(next)?;
         while let Some(round) = next {
             next = plan.round_from(round + 1);
             let posted = std::mem::replace(&mut ahead, self.post(next)?);
-            match seat.map(|seat| plan.stripe(round, seat)).filter(|stripe| !stripe.is_empty()) {
+            match index.map(|index| plan.stripe(round, index)).filter(|stripe| !stripe.is_empty()) {
                 Some(stripe) if writes => self.write_stripe(stripe)?,
                 Some(stripe) => self.read_stripe(stripe)?,
                 None => {}
@@ -104,7 +104,7 @@ impl Exchange<'_, '_> {
     }
 
     /// Our runs in a stripe, counted from its start, and their bytes.
-    fn share(&self, stripe: &Range<u64>) -> (Vec<Run>, Buffer) {
+    fn own_part(&self, stripe: &Range<u64>) -> (Vec<Run>, Buffer) {
         let (Transfer { view, start, memory, .. }, all) = (self.transfer, self.transfer.shown());
         let first = view.first_from(all.clone(), stripe.start);
         let end =
@@ -121,12 +121,12 @@ impl Exchange<'_, '_> {
     fn post(&mut self, round: Option<u64>) -> Result<Vec<RequestId>> {
         let (File { comm, rank: me, .. }, mut requests) = (self.file, Vec::new());
         let Some(round) = round else { return Ok(requests) };
-        for (seat, &rank) in self.plan.aggregators.iter().enumerate() {
-            let (stripe, peer) = (self.plan.stripe(round, seat), Peer::Rank(rank));
+        for (index, &rank) in self.plan.aggregators.iter().enumerate() {
+            let (stripe, peer) = (self.plan.stripe(round, index), Peer::Rank(rank));
             if rank == *me || !self.plan.meets(*me, &stripe) {
                 continue;
             }
-            let (runs, bytes) = self.share(&stripe);
+            let (runs, bytes) = self.own_part(&stripe);
             let wire: Vec<WireRun> = runs.iter().map(encode).collect();
             // SAFETY: the send copies the bytes before it returns.
             unsafe {
@@ -145,8 +145,8 @@ impl Exchange<'_, '_> {
         Ok(requests)
     }
 
-    /// Takes each other rank's runs in our stripe, and has `start` begin the message with their
-    /// bytes, in the room that it is given. What is received is stored in `image`.
+    /// Receives each other rank's runs in our stripe, and has `start` begin the message that
+    /// carries their bytes, in the buffer that it is given. Received bytes are stored in `image`.
     fn serve(
         &mut self,
         stripe: &Range<u64>,
@@ -155,7 +155,8 @@ impl Exchange<'_, '_> {
     ) -> Result<()> {
         let (File { comm, rank: me, size, .. }, plan) = (self.file, self.plan);
         let len = (stripe.end - stripe.start) as usize;
-        let mut tray = Tray { memory: self.scratch.packed.of(len), used: 0, pending: Vec::new() };
+        let mut staging =
+            Staging { memory: self.scratch.packed.prefix(len), used: 0, pending: Vec::new() };
         for rank in (me + 1..*size).chain(0..*me).filter(|&rank| plan.meets(rank, stripe)) {
             let peer = Peer::Rank(rank);
             let length = pt2pt::probe(self.core, *comm, peer, RUNS)?.bytes;
@@ -167,21 +168,25 @@ impl Exchange<'_, '_> {
                 self.core.client.abort(1, &self.file.error(ErrorClass::Io, why).to_string());
             };
             let bytes: usize = runs.iter().map(Run::bytes).sum();
-            if tray.used + bytes > len {
-                self.empty(&mut tray, image)?;
+            if staging.used + bytes > len {
+                self.drain(&mut staging, image)?;
             }
             if bytes > 0 {
-                let room = tray.memory.window(tray.used, bytes);
-                tray.used += bytes;
-                tray.pending.push((start(self.core, peer, &runs, room.clone())?, runs, room));
+                let buffer = staging.memory.window(staging.used, bytes);
+                staging.used += bytes;
+                staging.pending.push((
+                    start(self.core, peer, &runs, buffer.clone())?,
+                    runs,
+                    buffer,
+                ));
             }
         }
-        self.empty(&mut tray, image)
+        self.drain(&mut staging, image)
     }
 
-    fn empty(&mut self, tray: &mut Tray, image: &Buffer) -> Result<()> {
-        tray.used = 0;
-        for (request, runs, bytes) in tray.pending.drain(..) {
+    fn drain(&mut self, staging: &mut Staging, image: &Buffer) -> Result<()> {
+        staging.used = 0;
+        for (request, runs, bytes) in staging.pending.drain(..) {
             self.core.wait(request)?;
             if self.transfer.direction == Direction::Write {
                 self.store(&runs, &bytes, image);
@@ -201,12 +206,12 @@ impl Exchange<'_, '_> {
 
     fn write_stripe(&mut self, stripe: Range<u64>) -> Result<()> {
         let (comm, disk) = (self.file.comm, &self.file.disk);
-        let image = self.scratch.image.of((stripe.end - stripe.start) as usize);
+        let image = self.scratch.image.prefix((stripe.end - stripe.start) as usize);
         self.scratch.coverage.reset(image.len());
-        self.serve(&stripe, &image, |core, peer, _, room| {
-            pt2pt::irecv(core, comm, peer, BYTES, room)
+        self.serve(&stripe, &image, |core, peer, _, buffer| {
+            pt2pt::irecv(core, comm, peer, BYTES, buffer)
         })?;
-        let (runs, own) = self.share(&stripe);
+        let (runs, own) = self.own_part(&stripe);
         let own = self.scratch.packed.packing(own);
         self.store(&runs, &own, &image);
         if self.failure.is_some() {
@@ -214,10 +219,11 @@ impl Exchange<'_, '_> {
         }
         let (origin, coverage) = (stripe.start as isize, &self.scratch.coverage);
         let source = |run: &Run| image.window((run.offset - origin) as usize, run.len);
-        let room = &mut self.scratch.sieved;
+        let buffer = &mut self.scratch.sieved;
         let mut batcher = Batcher::new(disk, |runs: &[Run]| {
             let lock = disk.lock_for_write(span_of(runs));
-            let written = lock.and_then(|lock| disk.write_batch(runs, lock.as_ref(), room, source));
+            let written =
+                lock.and_then(|lock| disk.write_batch(runs, lock.as_ref(), buffer, source));
             written.map_or_else(Break, Continue)
         });
         let ending = self.core.unlocked(|| {
@@ -230,18 +236,18 @@ impl Exchange<'_, '_> {
         Ok(())
     }
 
-    /// A message that is shorter than its runs tells of the end of the file.
+    /// A message that is shorter than its runs tells the receiver that the file ends there.
     fn read_stripe(&mut self, stripe: Range<u64>) -> Result<()> {
         let (comm, disk) = (self.file.comm, &self.file.disk);
-        let image = self.scratch.image.of((stripe.end - stripe.start) as usize);
+        let image = self.scratch.image.prefix((stripe.end - stripe.start) as usize);
         let read = self.core.unlocked(|| disk.read(stripe.start, image.clone()));
         let image = image.window(0, *read.as_ref().unwrap_or(&0));
         self.failure = self.failure.take().or(read.err());
-        self.serve(&stripe, &image, |core, peer, runs, room| {
-            let bytes = room.window(0, gather(runs, 0, &image, &room));
+        self.serve(&stripe, &image, |core, peer, runs, buffer| {
+            let bytes = buffer.window(0, gather(runs, 0, &image, &buffer));
             pt2pt::isend(core, comm, peer, BYTES, bytes, Mode::Standard)
         })?;
-        let (runs, own) = self.share(&stripe);
+        let (runs, own) = self.own_part(&stripe);
         self.read +=
             self.scratch.packed.unpacking(own, |own| Ok(gather(&runs, 0, &image, &own)))?;
         Ok(())

@@ -15,7 +15,7 @@ pub struct View {
     filetype: Datatype,
     /// Whether each byte of one filetype lies after the one before it.
     tile_ascends: bool,
-    /// The worst of its two types.
+    /// The worse of the orders of the etype and the filetype.
     order: Order,
 }
 
@@ -61,19 +61,13 @@ fn too_far() -> Error {
 }
 
 impl View {
-    /// Every byte of the file.
+    /// The default view, which shows every byte of the file.
     pub(super) fn whole() -> Self {
-        let filetype = Datatype::of(Primitive::Byte).clone();
-        Self {
-            displacement: 0,
-            etype_size: 1,
-            filetype,
-            tile_ascends: true,
-            order: Order::Ascending,
-        }
+        let byte = Datatype::of(Primitive::Byte);
+        Self::new(byte, byte).expect("a byte is a valid etype and filetype")
     }
 
-    /// Both types are as they lie in the file.
+    /// Makes a view. Both types must describe the data as it is stored in the file.
     pub fn new(etype: &Datatype, filetype: &Datatype) -> Result<Self> {
         let (unit, size) = (etype.size(), filetype.size());
         if unit == 0 {
@@ -105,7 +99,7 @@ impl View {
         Err(Error::new(ErrorClass::Io, format_args!("the etype or the filetype {problem}")))
     }
 
-    /// Whether it shows every byte from its start on.
+    /// Whether the view shows every byte from its start on.
     pub(super) fn is_contiguous(&self) -> bool {
         self.filetype.is_dense()
     }
@@ -123,7 +117,7 @@ impl View {
         bytes.div_ceil(self.etype_size)
     }
 
-    /// `bytes`, less any part of an etype.
+    /// Rounds `bytes` down to a whole number of etypes.
     pub(super) fn whole_etypes(&self, bytes: u64) -> u64 {
         bytes - bytes % self.etype_size
     }
@@ -132,16 +126,16 @@ impl View {
         [shown.start, shown.end - 1].map(|at| at / self.filetype.size() as u64)
     }
 
-    /// Whether each of some bytes lies after the one before it. Bytes that overlap do not, and
-    /// are still read and written in order.
+    /// Whether each byte of `shown` lies after the one before it in the file. Bytes that overlap do
+    /// not, and are still read and written in order.
     pub(super) fn ascends(&self, shown: &Range<u64>) -> bool {
         let [first, last] = self.tiles(shown);
         self.tile_ascends
             && (first == last || self.filetype.extent() >= self.filetype.true_extent())
     }
 
-    /// The part of the file that holds some bytes, of which there is at least one. The methods
-    /// below take only bytes that have passed here.
+    /// The part of the file that holds `shown`, which must not be empty. The methods below take
+    /// only ranges that have passed this check.
     pub(super) fn bounds(&self, shown: &Range<u64>) -> Result<Range<u64>> {
         let origin = i128::from(self.displacement) + self.filetype.true_lb() as i128;
         let [first, last] = self
@@ -169,7 +163,7 @@ impl View {
         first.break_value().expect("a byte lies somewhere")
     }
 
-    /// Shows `visit` where in the file some bytes lie.
+    /// Calls `visit` with the runs of the file at which the bytes of `shown` lie.
     pub(super) fn runs<B>(
         &self,
         shown: Range<u64>,
@@ -180,7 +174,7 @@ impl View {
         })
     }
 
-    /// The first of some ascending bytes that lies at `place` or beyond, or else their end.
+    /// The first byte of `shown`, which must ascend, at or beyond offset `place`, or else its end.
     pub(super) fn first_from(&self, mut shown: Range<u64>, place: u64) -> u64 {
         while !shown.is_empty() {
             let middle = shown.start.midpoint(shown.end);
@@ -192,7 +186,7 @@ impl View {
         shown.start
     }
 
-    /// How many bytes it shows of a file of this size.
+    /// How many bytes the view shows of a file of this size.
     pub(super) fn shown_of(&self, size: u64) -> u64 {
         let tiles = match u64::try_from(self.filetype.extent()) {
             Ok(extent @ 1..) => size.saturating_sub(self.displacement).div_ceil(extent),

@@ -20,11 +20,11 @@ use self::schedule::Schedule;
 use crate::Mpi;
 use crate::engine::Engine;
 
-/// The keys of what the ranks put, with its version.
+/// The keys under which the ranks publish. They include the version of the format.
 const TIME_IS_UP: &str = "check.1.time-is-up";
 const FINDINGS: &str = "check.1.findings";
 
-/// Takes part in the check, and gives this rank's exit status.
+/// Runs this rank's part of the check, and returns its exit status.
 pub fn run(limits: &Limits) -> u8 {
     let mpi = match crate::init() {
         Ok(mpi) => mpi,
@@ -33,7 +33,7 @@ pub fn run(limits: &Limits) -> u8 {
             return 1;
         }
     };
-    // SAFETY: only this thread uses it, and through calls that lend it nothing.
+    // SAFETY: only this thread uses the engine, and only in calls that give it no memory.
     let engine = unsafe { mpi.engine() };
     // A finalize would wait for ranks that this one cannot reach.
     let passed = check(&mpi, engine, limits)
@@ -43,7 +43,7 @@ pub fn run(limits: &Limits) -> u8 {
     u8::from(!passed)
 }
 
-/// Says whether no pair has failed, which only rank 0 learns.
+/// Returns whether every pair has passed. Only rank 0 finds out; the others return true.
 fn check(mpi: &Mpi, engine: &Engine, limits: &Limits) -> Result<bool, Error> {
     let (job, client) = (engine.job(), &engine.client);
     let me = job.name().rank;

@@ -1,5 +1,5 @@
-//! What two ranks do to measure the route between them. Every byte is verified, and no wait is
-//! without a limit.
+//! What two ranks do to measure the route between them. Every byte is verified, and every wait has
+//! a timeout.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use super::report::{Measures, Outcome};
 use crate::engine::Engine;
 use crate::{Comm, Mpi, Request};
 
-/// How long a message may take between ranks that have met.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The time to connect if the transports have no limit, or a longer one.
+/// How long a message may take between ranks that are connected.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The seconds allowed for connecting, if the transports have no limit or a longer one.
 const LONGEST_CONNECT: u32 = 45;
 /// A wait sleeps between its polls once it has lasted this long.
 const SPIN: Duration = Duration::from_millis(100);
@@ -22,7 +22,7 @@ const TRIPS: usize = 1000;
 const TRIPS_TIME: Duration = Duration::from_millis(30);
 const FEWEST_TRIPS: usize = 5;
 
-/// A burst has this many messages. Their lengths grow until it takes long beside the latency.
+/// A burst has this many messages. They grow until a burst takes much longer than the latency.
 const BURST: usize = 4;
 const SHORTEST_BURST: Duration = Duration::from_millis(25);
 const LONGEST_BURST: Duration = Duration::from_millis(400);
@@ -35,7 +35,7 @@ const PERIOD: usize = 65_521;
 
 /// The tags of greetings, of the numbers that steer a pair, and of data.
 const HELLO: u32 = 0;
-const WORD: u32 = 1;
+const CONTROL: u32 = 1;
 const DATA: u32 = 2;
 
 /// Why a pair has failed.
@@ -46,21 +46,21 @@ pub struct Prober<'a> {
     world: Comm<'a>,
     engine: &'a Engine,
     pattern: Pattern,
-    /// They are used again and again, so that they are mapped and registered once.
+    /// The buffers are reused, so that they are mapped and registered only once.
     buffers: Vec<Vec<u8>>,
-    /// The first wrong data from the present partner. The pair goes on, since that one cannot know.
-    damage: Option<Fault>,
+    /// The first wrong data from this partner. The test goes on, since the partner cannot know.
+    corruption: Option<Fault>,
 }
 
 impl<'a> Prober<'a> {
     pub fn new(mpi: &'a Mpi, engine: &'a Engine) -> Self {
         engine.enter().on_lost_link(crate::core::OnLostLink::ReturnErrorsAndWait);
         let (pattern, buffers) = (Pattern::new(), Vec::new());
-        Self { world: mpi.world(), engine, pattern, buffers, damage: None }
+        Self { world: mpi.world(), engine, pattern, buffers, corruption: None }
     }
 
-    /// Exchanges a message with all partners at once, so that those out of reach cost the time of
-    /// one. Gives their outcomes.
+    /// Exchanges a message with all partners at once, so that unreachable ones share one timeout.
+    /// Returns the outcomes of the partners that have failed.
     pub fn greet(&self, partners: impl Iterator<Item = u32>) -> BTreeMap<u32, Outcome> {
         let start = |partner| {
             let theirs = self.world.irecv(Vec::new(), partner, HELLO)?;
@@ -71,9 +71,9 @@ impl<'a> Prober<'a> {
             0 => LONGEST_CONNECT,
             seconds => seconds.min(LONGEST_CONNECT),
         };
-        let (since, patience) = (Instant::now(), Duration::from_secs(connect.into()) + PATIENCE);
+        let (since, timeout) = (Instant::now(), Duration::from_secs(connect.into()) + TIMEOUT);
         let fault = |(partner, pending): (u32, crate::Result<Pending>)| {
-            let met = self.finish(partner, pending, (since, patience), format_args!("a greeting"));
+            let met = self.finish(partner, pending, (since, timeout), format_args!("a greeting"));
             Some((partner, Err(met.err()?)))
         };
         started.into_iter().filter_map(fault).collect()
@@ -81,7 +81,7 @@ impl<'a> Prober<'a> {
 
     /// Measures the pair, while `partner` does the same. Each times what it sends.
     pub fn measure(&mut self, partner: u32) -> Outcome {
-        self.damage = None;
+        self.corruption = None;
         let leads = self.world.rank() < partner;
         let (mut latency, mut bandwidth) = (Duration::ZERO, 0.0);
         for sends in [leads, !leads] {
@@ -94,33 +94,34 @@ impl<'a> Prober<'a> {
             }
         }
         let ((transport, device), latency) = (self.route(partner)?, latency.as_secs_f64() * 1e6);
-        self.damage.take().map_or(Ok(Measures { transport, device, latency, bandwidth }), Err)
+        self.corruption.take().map_or(Ok(Measures { transport, device, latency, bandwidth }), Err)
     }
 
-    /// Half of the median round trip.
+    /// Measures the latency, which is half of the median round trip.
     fn time_trips(&mut self, partner: u32) -> Result<Duration, Fault> {
         let (start, mut trips) = (Instant::now(), Vec::with_capacity(TRIPS));
         while trips.len() < FEWEST_TRIPS || trips.len() < TRIPS && start.elapsed() < TRIPS_TIME {
             let (sent, number) = (Instant::now(), trips.len() + 1);
-            self.say(partner, number)?;
-            if self.hear(partner)? != number {
-                self.damage.get_or_insert("a message of 8 bytes came back with wrong data".into());
+            self.send_number(partner, number)?;
+            if self.recv_number(partner)? != number {
+                self.corruption
+                    .get_or_insert("a message of 8 bytes came back with wrong data".into());
             }
             trips.push(sent.elapsed());
         }
-        self.say(partner, 0)?;
+        self.send_number(partner, 0)?;
         trips.sort_unstable();
         Ok(trips[trips.len() / 2] / 2)
     }
 
     fn answer_trips(&self, partner: u32) -> Result<(), Fault> {
-        while let number @ 1.. = self.hear(partner)? {
-            self.say(partner, number)?;
+        while let number @ 1.. = self.recv_number(partner)? {
+            self.send_number(partner, number)?;
         }
         Ok(())
     }
 
-    /// The best rate of the longest bursts, in megabytes a second.
+    /// Measures the bandwidth: the best rate of the longest bursts, in megabytes a second.
     fn time_bursts(&mut self, partner: u32, latency: Duration) -> Result<f64, Fault> {
         let enough = (32 * latency).clamp(SHORTEST_BURST, LONGEST_BURST);
         let (mut step, mut repeats, mut best) = (0, 0, 0.0_f64);
@@ -129,43 +130,45 @@ impl<'a> Prober<'a> {
             for (index, buffer) in buffers.iter_mut().enumerate() {
                 self.pattern.fill(buffer, seed(self.world.rank(), partner, burst, index));
             }
-            self.say(partner, len)?;
-            self.hear(partner)?;
+            self.send_number(partner, len)?;
+            self.recv_number(partner)?;
             let start = Instant::now();
             let sends = buffers.into_iter().map(|it| self.world.isend(it, partner, DATA)).collect();
             self.buffers = self.finish_burst(partner, sends, len)?;
-            self.hear(partner).map_err(|why| format!("after messages of {len} bytes, {why}"))?;
+            self.recv_number(partner)
+                .map_err(|why| format!("after messages of {len} bytes, {why}"))?;
             let took = start.elapsed();
             best = best.max((BURST * len) as f64 / took.as_secs_f64() / 1e6);
             // A burst that took long may only have been held up, so it is tried again.
             let is_last = step + 1 == LENGTHS.len() || took >= enough;
-            // A shorter one does not count, since it may have passed a limit on the rate unchecked.
+            // Shorter bursts do not count, since they may have slipped past a rate limit.
             (step, repeats, best) =
                 if is_last { (step, repeats + 1, best) } else { (step + 1, 0, 0.0) };
             if repeats > REPEATS {
                 break;
             }
         }
-        self.say(partner, 0).map(|()| best)
+        self.send_number(partner, 0).map(|()| best)
     }
 
     fn take_bursts(&mut self, partner: u32) -> Result<(), Fault> {
         for burst in 0.. {
-            let len = match self.hear(partner)? {
+            let len = match self.recv_number(partner)? {
                 0 => break,
                 len if LENGTHS.contains(&len) => len,
                 _ => return Err("a message of 8 bytes arrived with wrong data".into()),
             };
             let buffers = self.take_buffers(len).into_iter();
             let receives = buffers.map(|it| self.world.irecv(it, partner, DATA)).collect();
-            // It cannot fail while the receives are posted: a short send waits for nobody.
-            let ready = self.say(partner, len);
+            // This cannot fail while the receives are posted, because a short send waits for
+            // nobody.
+            let ready = self.send_number(partner, len);
             self.buffers = self.finish_burst(partner, receives, len)?;
-            ready.and_then(|()| self.say(partner, len))?;
+            ready.and_then(|()| self.send_number(partner, len))?;
             for (index, buffer) in self.buffers.iter().enumerate() {
                 let seed = seed(partner, self.world.rank(), burst, index);
                 if let Some(at) = self.pattern.first_difference(buffer, seed) {
-                    self.damage.get_or_insert_with(|| {
+                    self.corruption.get_or_insert_with(|| {
                         format!("a message of {len} bytes arrived with wrong data at byte {at}")
                     });
                 }
@@ -183,21 +186,21 @@ impl<'a> Prober<'a> {
         buffers
     }
 
-    fn say(&self, partner: u32, number: usize) -> Result<(), Fault> {
-        self.finish_word(partner, self.world.isend(number.to_le_bytes().into(), partner, WORD))
+    fn send_number(&self, partner: u32, number: usize) -> Result<(), Fault> {
+        self.finish_number(partner, self.world.isend(number.to_le_bytes().into(), partner, CONTROL))
             .map(drop)
     }
 
-    fn hear(&self, partner: u32) -> Result<usize, Fault> {
-        self.finish_word(partner, self.world.irecv(vec![0; size_of::<usize>()], partner, WORD))
+    fn recv_number(&self, partner: u32) -> Result<usize, Fault> {
+        self.finish_number(partner, self.world.irecv(vec![0; size_of::<usize>()], partner, CONTROL))
     }
 
-    fn finish_word(
+    fn finish_number(
         &self,
         partner: u32,
         request: crate::Result<Request<'a, Vec<u8>>>,
     ) -> Result<usize, Fault> {
-        let (pending, limit) = (request.map(|it| vec![it]), (Instant::now(), PATIENCE));
+        let (pending, limit) = (request.map(|it| vec![it]), (Instant::now(), TIMEOUT));
         let words = self.finish(partner, pending, limit, format_args!("a short message"))?;
         Ok(usize::from_le_bytes(*words[0].first_chunk().expect("a buffer keeps its length")))
     }
@@ -209,16 +212,16 @@ impl<'a> Prober<'a> {
         len: usize,
     ) -> Result<Vec<Vec<u8>>, Fault> {
         let what = format_args!("messages of {len} bytes (are the MTUs the same?)");
-        self.finish(partner, pending, (Instant::now(), PATIENCE), what)
+        self.finish(partner, pending, (Instant::now(), TIMEOUT), what)
     }
 
-    /// Waits for the requests, and gives their buffers. Those of a pair that fails are never freed,
-    /// since data may yet come.
+    /// Waits for the requests, and returns their buffers. If the pair fails, the buffers are
+    /// leaked, since data may still arrive in them.
     fn finish(
         &self,
         partner: u32,
         pending: crate::Result<Pending<'a>>,
-        (since, patience): (Instant, Duration),
+        (since, timeout): (Instant, Duration),
         what: std::fmt::Arguments<'_>,
     ) -> Result<Vec<Vec<u8>>, Fault> {
         let pending = pending.map_err(|error| error.to_string())?;
@@ -227,8 +230,8 @@ impl<'a> Prober<'a> {
             if waited < SPIN {
                 continue;
             }
-            let late = || format!("waited {} s in vain for {what}", patience.as_secs());
-            if let Some(fault) = self.loss_of(partner).or_else(|| (waited > patience).then(late)) {
+            let late = || format!("waited {} s in vain for {what}", timeout.as_secs());
+            if let Some(fault) = self.loss_of(partner).or_else(|| (waited > timeout).then(late)) {
                 std::mem::forget(pending);
                 return Err(fault);
             }
@@ -259,12 +262,12 @@ impl<'a> Prober<'a> {
     }
 }
 
-/// Differs for each message of a pair, so that what an earlier one left in a buffer does not pass.
+/// The seed differs for each message of a pair, so that stale data in a buffer is detected.
 fn seed(from: u32, to: u32, burst: usize, index: usize) -> usize {
     from as usize * 7919 + to as usize * 104_729 + (burst * BURST + index) * 251
 }
 
-/// Bytes that look random, and that a message starts at a place of its own.
+/// Bytes that look random. Each message copies them from an offset of its own.
 struct Pattern(Vec<u8>);
 
 impl Pattern {

@@ -7,19 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Limits;
 
-/// A pair is slow if it has this many times the latency of the best quarter of its like, or their
-/// bandwidth divided by this.
+/// A pair is slow if its latency or bandwidth is worse by this factor than that of the best quarter
+/// of comparable pairs.
 const SLOWER: f64 = 3.0;
 
 /// What one end of a pair has measured.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Measures {
     pub transport: String,
-    /// Its interface or ports, if the transport has any.
+    /// This end's interface or ports, if the transport has any.
     pub device: String,
-    /// In microseconds.
+    /// The latency in microseconds.
     pub latency: f64,
-    /// In megabytes a second, of what this end has sent.
+    /// The rate at which this end has sent, in megabytes a second.
     pub bandwidth: f64,
 }
 
@@ -30,7 +30,7 @@ pub type Outcome = Result<Measures, String>;
 pub struct Findings {
     pub host: String,
     pub node: u32,
-    /// By partner.
+    /// The outcome with each partner.
     pub outcomes: BTreeMap<u32, Outcome>,
 }
 
@@ -84,14 +84,15 @@ fn merge(first: &Measures, second: &Measures) -> Measures {
     }
 }
 
-/// What the best quarter of some pairs reaches. Not the median, which one bad host of three spoils.
-struct Standard {
+/// What the best quarter of some pairs reaches. The median would be spoilt by one bad host of
+/// three.
+struct Baseline {
     latency: f64,
     bandwidth: f64,
     has_verbs: bool,
 }
 
-impl Standard {
+impl Baseline {
     fn of<'a>(pairs: impl Iterator<Item = &'a Measures> + Clone) -> Option<Self> {
         let quartile = |figure: fn(&Measures) -> f64| {
             let mut figures = Vec::from_iter(pairs.clone().map(figure));
@@ -133,12 +134,12 @@ impl<'a> Report<'a> {
         pairs.sort_by_key(|pair| !pair.is_local);
         for like in pairs.chunk_by_mut(|one, other| one.is_local == other.is_local) {
             let limits = if like[0].is_local { Limits::default() } else { *limits };
-            let Some(standard) = Standard::of(like.iter().flat_map(|it| &it.measures)) else {
+            let Some(baseline) = Baseline::of(like.iter().flat_map(|it| &it.measures)) else {
                 continue;
             };
             for Pair { measures, verdict, .. } in like {
                 if let Some(measures) = measures {
-                    *verdict = standard.judge(measures, &limits);
+                    *verdict = baseline.judge(measures, &limits);
                 }
             }
         }
@@ -195,10 +196,8 @@ impl fmt::Display for Report<'_> {
         let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
         let [a, b, c, d, e] = std::array::from_fn(width);
         for [from, to, route, latency, bandwidth, verdict] in &rows {
-            writeln!(
-                f,
-                "{from:a$}  {to:b$}  {route:c$}  {latency:>d$}  {bandwidth:>e$}  {verdict}"
-            )?;
+            write!(f, "{from:a$}  {to:b$}  {route:c$}  ")?;
+            writeln!(f, "{latency:>d$}  {bandwidth:>e$}  {verdict}")?;
         }
 
         let hosts = BTreeSet::from_iter(self.ranks.iter().map(|rank| rank.node)).len();

@@ -17,8 +17,9 @@ fn all_rounds(count: usize) -> usize {
     if count < 2 { 0 } else { (count - 1) | 1 }
 }
 
-/// Whom `player` meets in a round. Two meet in the round that their numbers add up to, and the one
-/// that would meet itself rests, or meets the last of an even count.
+/// Whom `player` meets in a round of a round-robin tournament. Two players meet in the round that
+/// their numbers add up to. The one that would meet itself sits out, or meets the last player if
+/// the count is even.
 fn opponent(player: usize, count: usize, round: usize) -> Option<usize> {
     let circle = all_rounds(count);
     if round >= circle {
@@ -50,7 +51,7 @@ impl Schedule {
         let longest = self.hosts.iter().map(|ranks| all_rounds(ranks.len())).max().unwrap_or(0);
         let local = (0..longest.min(LOCAL_ROUNDS))
             .map(|round| Some(neighbours[opponent(index, neighbours.len(), round)?]));
-        // A sample of the rounds is spread over all, and so over near and far hosts.
+        // If only some rounds are run, they are spread over all, and so over near and far hosts.
         let remote = (0..self.remote_rounds).map(|turn| {
             let round = turn * all_rounds(count) / self.remote_rounds;
             let theirs = &self.hosts[opponent(host, count, round)?];

@@ -148,7 +148,7 @@ fn examine(core: &mut Core, wait: &mut Wait, now: Instant) {
         _ => waiting,
     };
     let releasers = releasers.filter(|runs| runs.len() <= MOST_RUNS);
-    let releasers = releasers.unwrap_or_else(|| diagnosis::everybody(core));
+    let releasers = releasers.unwrap_or_else(|| diagnosis::all_known_ranks(core));
     if lasted >= told.threshold(stall) {
         core.mtl.answer_questions(told, lasted, &releasers);
     }
@@ -170,7 +170,7 @@ fn classify(core: &mut Core, wait: &Wait, now: Instant) -> Option<(Waiting, Opti
         if polls < FEWEST_POLLS {
             return None;
         }
-    } else if let Some(releasers) = diagnosis::releasers(core) {
+    } else if let Some(releasers) = diagnosis::awaited_ranks(core) {
         return Some((Waiting::Blocked, Some(releasers)));
     }
     let idle = IDLE_POLL.saturating_mul(polls.try_into().unwrap_or(u32::MAX));

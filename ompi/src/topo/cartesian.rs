@@ -5,14 +5,14 @@ use crate::{Error, ErrorClass, Result};
 /// One dimension of a Cartesian grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
-    /// The number of ranks along it.
+    /// The number of ranks along the axis.
     pub len: usize,
-    /// Whether its two ends are neighbours.
+    /// Whether the two ends of the axis are neighbours.
     pub periodic: bool,
 }
 
 impl Axis {
-    /// Where a coordinate lands, unless it falls off an end.
+    /// Wraps a coordinate on a periodic axis. Returns `None` if it lies past the end of another.
     fn place(self, coord: i64) -> Option<usize> {
         let len = self.len as i64;
         (self.periodic || (0..len).contains(&coord)).then(|| coord.rem_euclid(len) as usize)
@@ -36,7 +36,7 @@ pub struct Cartesian {
 }
 
 impl Cartesian {
-    /// A grid with these axes.
+    /// Makes a grid with these axes.
     pub fn new(axes: Vec<Axis>) -> Result<Self> {
         if let Some(at) = axes.iter().position(|axis| axis.len == 0) {
             return Err(Error::new(ErrorClass::Dims, format_args!("dimension {at} has no ranks")));
@@ -48,7 +48,7 @@ impl Cartesian {
         Ok(Self { axes, size })
     }
 
-    /// The axes, slowest first.
+    /// The axes, starting with the one whose coordinate varies most slowly.
     pub fn axes(&self) -> &[Axis] {
         &self.axes
     }
@@ -61,10 +61,8 @@ impl Cartesian {
     /// The coordinates of a rank.
     pub fn coords(&self, rank: u32) -> Result<Vec<usize>> {
         if rank >= self.size {
-            return Err(Error::new(
-                ErrorClass::Rank,
-                format_args!("rank {rank} is outside a grid of {}", self.size),
-            ));
+            let why = format_args!("rank {rank} is outside a grid of {}", self.size);
+            return Err(Error::new(ErrorClass::Rank, why));
         }
         let mut coords = vec![0; self.axes.len()];
         let mut rest = rank as usize;
@@ -81,20 +79,16 @@ impl Cartesian {
         let mut rank = 0;
         for (at, (&coord, axis)) in coords.iter().zip(&self.axes).enumerate() {
             let place = axis.place(coord).ok_or_else(|| {
-                Error::new(
-                    ErrorClass::Arg,
-                    format_args!(
-                        "coordinate {coord} is outside dimension {at}, which has {} ranks and is not periodic",
-                        axis.len
-                    ),
-                )
+                let extent = format_args!("which has {} ranks and is not periodic", axis.len);
+                let why = format_args!("coordinate {coord} is outside dimension {at}, {extent}");
+                Error::new(ErrorClass::Arg, why)
             })?;
             rank = rank * axis.len + place;
         }
         Ok(rank as u32)
     }
 
-    /// The ranks `distance` steps behind and ahead of `rank` along an axis; `None` past an end.
+    /// The ranks `distance` steps behind and ahead of `rank` along an axis, or `None` past an end.
     pub fn shift(
         &self,
         rank: u32,
@@ -102,13 +96,9 @@ impl Cartesian {
         distance: i32,
     ) -> Result<(Option<u32>, Option<u32>)> {
         let Some(along) = self.axes.get(axis) else {
-            return Err(Error::new(
-                ErrorClass::Arg,
-                format_args!(
-                    "direction {axis} is outside a grid of {} dimensions",
-                    self.axes.len()
-                ),
-            ));
+            let count = self.axes.len();
+            let why = format_args!("direction {axis} is outside a grid of {count} dimensions");
+            return Err(Error::new(ErrorClass::Arg, why));
         };
         let here = self.coords(rank)?[axis];
         let stride: usize = self.axes[axis + 1..].iter().map(|axis| axis.len).product();
@@ -137,13 +127,12 @@ impl Cartesian {
     }
 
     fn check_one_per_axis(&self, given: usize) -> Result<()> {
-        if given == self.axes.len() {
-            return Ok(());
+        let count = self.axes.len();
+        if given != count {
+            let why = format_args!("{given} values were given for a grid of {count} dimensions");
+            return Err(Error::new(ErrorClass::Dims, why));
         }
-        Err(Error::new(
-            ErrorClass::Dims,
-            format_args!("{given} values were given for a grid of {} dimensions", self.axes.len()),
-        ))
+        Ok(())
     }
 }
 

@@ -19,10 +19,8 @@ pub fn dims_create(ranks: u32, dims: &mut [u32]) -> Result<()> {
     let divide = |rest: u32, &len: &u32| rest.is_multiple_of(len).then(|| rest / len);
     let rest = dims.iter().filter(|&&len| len != 0).try_fold(ranks, divide);
     let Some(rest) = rest.filter(|&rest| free > 0 || rest == 1) else {
-        return Err(Error::new(
-            ErrorClass::Dims,
-            format_args!("no grid of {ranks} ranks has the dimensions {dims:?}, where 0 is free"),
-        ));
+        let why = format!("no grid of {ranks} ranks has the dimensions {dims:?}, where 0 is free");
+        return Err(Error::new(ErrorClass::Dims, why));
     };
     let mut factors = balanced_factors(rest, free).into_iter();
     for len in dims.iter_mut().filter(|len| **len == 0) {

@@ -5,7 +5,7 @@
 pub struct Edge {
     /// The other end.
     pub rank: u32,
-    /// It means nothing in a graph without weights.
+    /// The weight, which means nothing in a graph without weights.
     pub weight: u32,
 }
 

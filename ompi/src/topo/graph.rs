@@ -16,29 +16,20 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// A graph in which the neighbours of node `i` are `edges[ends[i - 1]..ends[i]]`.
+    /// Makes a graph in which the neighbours of node `i` are `edges[ends[i - 1]..ends[i]]`.
     pub fn new(ends: Vec<u32>, edges: Vec<u32>) -> Result<Self> {
-        let invalid = |why: std::fmt::Arguments<'_>| Err(Error::new(ErrorClass::Arg, why));
-        if let Some(at) = ends.windows(2).position(|pair| pair[0] > pair[1]) {
-            return invalid(format_args!(
-                "index[{}] is below index[{at}]; the counts must be cumulative",
-                at + 1
-            ));
-        }
+        let (nodes, given) = (ends.len(), edges.len());
         let total = ends.last().map_or(0, |&end| end as usize);
-        if total != edges.len() {
-            return invalid(format_args!(
-                "the index counts {total} edges, but there are {}",
-                edges.len()
-            ));
-        }
-        if let Some(node) = edges.iter().find(|&&node| node as usize >= ends.len()) {
-            return invalid(format_args!(
-                "an edge leads to node {node} in a graph of {}",
-                ends.len()
-            ));
-        }
-        Ok(Self { ends, edges })
+        let why = if let Some(at) = ends.windows(2).position(|pair| pair[0] > pair[1]) {
+            format!("index[{}] is below index[{at}]; the counts must be cumulative", at + 1)
+        } else if total != given {
+            format!("the index counts {total} edges, but there are {given}")
+        } else if let Some(node) = edges.iter().find(|&&node| node as usize >= nodes) {
+            format!("an edge leads to node {node} in a graph of {nodes}")
+        } else {
+            return Ok(Self { ends, edges });
+        };
+        Err(Error::new(ErrorClass::Arg, why))
     }
 
     /// The number of nodes.
@@ -46,7 +37,7 @@ impl Graph {
         self.ends.len() as u32
     }
 
-    /// For each node, the number of edges of it and all earlier nodes.
+    /// For each node, the number of edges of that node and all earlier ones.
     pub fn ends(&self) -> &[u32] {
         &self.ends
     }
@@ -59,10 +50,8 @@ impl Graph {
     /// The neighbours of a rank.
     pub fn neighbors(&self, rank: u32) -> Result<&[u32]> {
         let Some(&end) = self.ends.get(rank as usize) else {
-            return Err(Error::new(
-                ErrorClass::Rank,
-                format_args!("rank {rank} is outside a graph of {}", self.size()),
-            ));
+            let why = format_args!("rank {rank} is outside a graph of {}", self.size());
+            return Err(Error::new(ErrorClass::Rank, why));
         };
         let start = rank.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
         Ok(&self.edges[start as usize..end as usize])

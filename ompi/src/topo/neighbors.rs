@@ -3,9 +3,9 @@
 use super::{Edge, Topology};
 use crate::Result;
 
-/// Each list has a place for every block of a buffer, which is `None` past the end of a grid.
+/// A rank's neighbours, one for each block of a buffer. An entry is `None` past the end of a grid.
 ///
-/// Where two ranks share several edges, the one's n-th destination meets the other's n-th source.
+/// Where two ranks share several edges, the sender's n-th edge meets the receiver's n-th edge.
 #[derive(Debug)]
 pub struct Neighbors {
     rank: u32,
@@ -15,7 +15,7 @@ pub struct Neighbors {
 }
 
 impl Neighbors {
-    /// Those of `rank`, which must be the holder of a distributed graph.
+    /// Finds the neighbours of `rank`. In a distributed graph, that must be this process's rank.
     pub fn of(topology: &Topology, rank: u32) -> Result<Self> {
         let both = |list: Vec<Option<u32>>| (list.clone(), list);
         let ends = |edges: &[Edge]| edges.iter().map(|edge| Some(edge.rank)).collect();
@@ -29,15 +29,11 @@ impl Neighbors {
             }
             Topology::Distributed(graph) => (ends(&graph.sources), ends(&graph.destinations)),
         };
-        Ok(Self {
-            rank,
-            sources,
-            destinations,
-            is_grid: matches!(topology, Topology::Cartesian(_)),
-        })
+        let is_grid = matches!(topology, Topology::Cartesian(_));
+        Ok(Self { rank, sources, destinations, is_grid })
     }
 
-    /// Whose neighbours these are.
+    /// The rank whose neighbours these are.
     pub fn rank(&self) -> u32 {
         self.rank
     }

@@ -24,8 +24,8 @@ ompi::tests! {
         let (rank, size, path) = (world.rank(), world.size(), path(world)?);
         let options = FileOptions::write().create_new().hint("cb_buffer_size", 1000);
         let mut file = options.open(world, &path)?;
-        let turns = Datatype::<u32>::element().resized(size as usize)?;
-        file.set_view(4 * u64::from(rank), &turns)?;
+        let strided = Datatype::<u32>::element().resized(size as usize)?;
+        file.set_view(4 * u64::from(rank), &strided)?;
         let mine: Vec<u32> = (0..2000).map(|index| index * size + rank).collect();
         file.write_all(Position::Own, &mine[..1000])?;
         file.iwrite_all(Position::Own, mine[1000..].to_vec())?.wait()?;
@@ -34,7 +34,7 @@ ompi::tests! {
         assert_eq!(std::fs::read(&path)?, ompi::pack(&Vec::from_iter(0..2000 * size)));
 
         let mut file = FileOptions::read().delete_on_close().open(world, &path)?;
-        file.set_view(4 * u64::from(rank), &turns)?;
+        file.set_view(4 * u64::from(rank), &strided)?;
         let mut got = vec![0u32; 2000];
         assert_eq!(file.read_all(5, &mut got)?.count::<u32>(), Some(1995));
         assert_eq!(got[..1995], mine[5..]);

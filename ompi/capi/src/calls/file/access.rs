@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ompi::io::{Access, Direction, File, Start};
+use ompi::io::{self, Access, Direction, File};
 use ompi::request::Status;
 
 use super::datarep::conversion;
@@ -44,9 +44,9 @@ fn checked(
 ) -> Result<(Arc<File>, Result<Access>)> {
     let file = mpi.file(fh)?;
     let start = match position {
-        Position::At(offset) => non_negative(&file, "offset", offset).map(Start::At),
-        Position::Individual => Ok(Start::Own),
-        Position::Shared => Ok(Start::Shared),
+        Position::At(offset) => non_negative(&file, "offset", offset).map(io::Position::At),
+        Position::Individual => Ok(io::Position::Own),
+        Position::Shared => Ok(io::Position::Shared),
     };
     let access = start.and_then(|start| {
         let memory = data.buffer(mpi)?;

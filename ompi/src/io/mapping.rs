@@ -8,36 +8,34 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
-use nix::unistd::{SysconfVar, sysconf};
 use opal::buffer::Buffer;
 use opal::datatype::Run;
 
 use super::sigbus;
 
-pub(super) struct Patch {
+pub(super) struct Mapping {
     start: NonNull<c_void>,
     len: usize,
-    /// Where in the file it starts.
+    /// The offset in the file at which the mapping starts.
     origin: u64,
 }
 
-impl Patch {
-    /// `None` unless every page is there to be written.
+impl Mapping {
+    /// Maps `span`. Returns `None` unless every page can be made writable now.
     pub fn new(file: &File, span: Range<u64>) -> Option<Self> {
-        let page = sysconf(SysconfVar::PAGE_SIZE).ok()?? as u64;
-        let origin = span.start - span.start % page;
+        let origin = span.start - span.start % opal::sys::maps::page_size() as u64;
         let len = NonZeroUsize::new((span.end - origin) as usize)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mmap(None, len, access, MapFlags::MAP_SHARED, file, origin as i64) };
-        let patch = Self { start: start.ok()?, len: len.get(), origin };
+        let mapping = Self { start: start.ok()?, len: len.get(), origin };
         // SAFETY: the range was just mapped, and the advice does not change its contents.
-        unsafe { madvise(patch.start, patch.len, MmapAdvise::MADV_POPULATE_WRITE) }.ok()?;
-        Some(patch)
+        unsafe { madvise(mapping.start, mapping.len, MmapAdvise::MADV_POPULATE_WRITE) }.ok()?;
+        Some(mapping)
     }
 
-    /// Stores each of `sources` at the blocks of the file that its run names. It is false if a page
-    /// was lost meanwhile, so that any part of them may be missing.
+    /// Stores each of `sources` at the blocks of the file that its run names. Returns false if a
+    /// page was lost meanwhile, in which case any part of the data may be missing.
     pub fn write(self, runs: &[Run], sources: &[Buffer]) -> bool {
         // SAFETY: the mapping outlives the buffer, through which only our own bytes are touched.
         let memory = unsafe { Buffer::bytes(self.start.as_ptr().cast(), self.len) };
@@ -54,7 +52,7 @@ pub(super) fn scatter(runs: &[Run], sources: &[Buffer], origin: u64, image: &Buf
     }
 }
 
-impl Drop for Patch {
+impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that `new` mapped, and nothing points into it any more.
         let _ = unsafe { munmap(self.start, self.len) };
