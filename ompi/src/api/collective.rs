@@ -2,7 +2,7 @@
 
 use opal::buffer::Buffer;
 
-use super::data::{sink, source};
+use super::data::{Given, sink, source};
 use super::{Comm, Data, DataMut, Element, Mpi, Operation};
 use crate::coll::{self, Root};
 use crate::{Error, ErrorClass, Result};
@@ -46,10 +46,7 @@ impl<D: Data + ?Sized> Input<D::Item> for &D {}
 impl<D: DataMut + ?Sized> Output<D::Item> for &mut D {}
 
 mod sealed {
-    use super::{Buffer, Data, DataMut, InPlace, sink, source};
-
-    /// Hides the buffer from other crates, which could otherwise get it through a trait bound.
-    pub struct Given(pub(super) Option<Buffer>);
+    use super::{Data, DataMut, Given, InPlace, sink, source};
 
     pub trait Argument<T>: Sized {
         #[doc(hidden)]

@@ -6,7 +6,7 @@ use crate::core::{CallName, CoreGuard};
 use crate::group::Likeness;
 use crate::request::CommId;
 use crate::topo::{Cartesian, Graph, Topology};
-use crate::{Result, comm};
+use crate::{Error, ErrorClass, Result, TAG_UB, comm};
 
 /// An intracommunicator or an intercommunicator. Dropping it frees it without sending anything, and
 /// its pending requests continue.
@@ -201,9 +201,8 @@ impl Comm<'_> {
 }
 
 fn checked(tag: u32) -> Result<u32> {
-    if tag > crate::TAG_UB {
-        let why = format!("tag is {tag}, above {}", crate::TAG_UB);
-        return Err(crate::Error::new(crate::ErrorClass::Tag, why));
+    if tag > TAG_UB {
+        return Err(Error::new(ErrorClass::Tag, format_args!("tag is {tag}, above {TAG_UB}")));
     }
     Ok(tag)
 }

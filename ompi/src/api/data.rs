@@ -89,6 +89,10 @@ impl<T: Element> RawData<T> {
     }
 }
 
+/// The buffer of an argument, unless it is in place. The wrapper hides the buffer from other
+/// crates, which could otherwise get it through a trait bound.
+pub struct Given(pub(super) Option<Buffer>);
+
 /// A buffer to read, for a call that ends before the borrow does.
 #[inline(always)]
 pub(super) fn source(data: &(impl Data + ?Sized)) -> Buffer {

@@ -2,14 +2,12 @@
 
 use opal::buffer::Buffer;
 
+use super::data::Given;
 use super::scope::ScopeRequests;
 use super::{InPlace, Stable, StableMut};
 
 mod sealed {
-    use super::{Buffer, InPlace, Stable, StableMut};
-
-    /// Hides the buffer from other crates, which could otherwise get it through a trait bound.
-    pub struct Given(pub(super) Option<Buffer>);
+    use super::{Given, InPlace, Stable, StableMut};
 
     pub trait Sealed {
         #[doc(hidden)]

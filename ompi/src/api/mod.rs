@@ -72,7 +72,7 @@ pub use mpi::{Mpi, init, run, wtick, wtime};
 /// For a generic struct, apply [`element!`](crate::element) to each instance that is sent.
 pub use ompi_derive::Element;
 pub use op::{Op, Operation, UserOp};
-pub use point_to_point::{Mode, Sender};
+pub use point_to_point::Sender;
 pub use probe::Message;
 pub use request::{Persistent, Request};
 pub use scope::{Lent, LentMut, Scope, Stable, StableMut};
@@ -80,6 +80,7 @@ pub use status::Status;
 pub use window::{Epoch, Window};
 
 pub use crate::io::Position;
+pub use crate::request::Mode;
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use super::data::{sink, source};
 use super::{Comm, Data, DataMut, Persistent, Request, Stable, StableMut, Status};
 use crate::core::CallName;
-use crate::request::{self, Peer, Tag};
+use crate::request::{Mode, Peer, Tag};
 use crate::{Result, pt2pt};
 
 impl From<u32> for Peer {
@@ -28,39 +28,20 @@ impl From<u32> for Tag {
     }
 }
 
-/// When a send may complete.
-///
-/// ```
-/// # ompi::run(|world| {
-/// world.mode(ompi::Mode::Buffered).send(&vec![1u8; 1 << 20], world.rank(), 0)?;
-/// assert_eq!(world.recv_vec::<u8>(world.rank(), 0)?.0.len(), 1 << 20);
-/// # Ok(()) }).unwrap();
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// The send completes when its buffer may be used again.
-    Standard,
-    /// The send does not complete before its receive has started.
-    Synchronous,
-    /// The send completes at once. Data that cannot leave yet is copied to the heap.
-    Buffered,
-}
-
 /// A communicator's sends in a chosen [`Mode`]; see [`Comm::mode`].
 #[derive(Clone, Copy, Debug)]
 pub struct Sender<'comm, 'mpi> {
     comm: &'comm Comm<'mpi>,
-    mode: request::Mode,
+    mode: Mode,
 }
 
 impl<'mpi> Sender<'_, 'mpi> {
     #[inline(always)]
     fn name(self, [standard, synchronous, buffered]: [CallName; 3]) -> CallName {
         match self.mode {
-            request::Mode::Standard => standard,
-            request::Mode::Synchronous => synchronous,
-            request::Mode::Buffered => buffered,
+            Mode::Standard => standard,
+            Mode::Synchronous => synchronous,
+            Mode::Buffered => buffered,
         }
     }
 
@@ -107,11 +88,6 @@ impl<'mpi> Comm<'mpi> {
     /// Chooses the mode of a send: `world.mode(Mode::Synchronous).send(&data, 1, 0)`.
     #[inline]
     pub fn mode(&self, mode: Mode) -> Sender<'_, 'mpi> {
-        let mode = match mode {
-            Mode::Standard => request::Mode::Standard,
-            Mode::Synchronous => request::Mode::Synchronous,
-            Mode::Buffered => request::Mode::Buffered,
-        };
         Sender { comm: self, mode }
     }
 

@@ -37,7 +37,9 @@ pub trait Stable: Sealed {
     fn raw(&mut self) -> RawData<Self::Item>;
 
     #[doc(hidden)]
-    fn scope(&self) -> Option<&ScopeRequests>;
+    fn scope(&self) -> Option<&ScopeRequests> {
+        None
+    }
 }
 
 /// A buffer that a request may also write: a `Vec` or a [`LentMut`].
@@ -48,10 +50,6 @@ impl<T: Element> Stable for Vec<T> {
 
     fn raw(&mut self) -> RawData<T> {
         RawData::of_mut(self)
-    }
-
-    fn scope(&self) -> Option<&ScopeRequests> {
-        None
     }
 }
 

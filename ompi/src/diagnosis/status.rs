@@ -12,7 +12,6 @@ use opal::progress::handover::Borrower;
 use opal::progress::service::{Event, Service};
 use opal::sys::job_socket::JobSocket;
 use opal::sys::threads;
-use orte::client::Client;
 use orte::proto::name::{JobId, Name};
 use orte::proto::note::{self, Activity, Blocked, Note, Ranks, Tally};
 
@@ -39,26 +38,18 @@ pub(crate) fn start_service(
     wake_socket: Option<Arc<JobSocket>>,
 ) -> io::Result<Option<Service>> {
     let service = service::start(core, borrower, wake_socket)?;
-    if let Some(service) = service.as_ref().filter(|_| core.client.is_under_mpirun()) {
-        answer_surveys(service, &core.client, borrower.clone())?;
-    }
-    Ok(service)
-}
-
-fn answer_surveys(
-    service: &Service,
-    client: &Arc<Client>,
-    borrower: Borrower<Core>,
-) -> io::Result<()> {
-    let (job_socket, client) =
-        (Arc::new(JobSocket::open(*client.job().key())?), Arc::clone(client));
+    let Some(thread) = service.as_ref().filter(|_| core.client.is_under_mpirun()) else {
+        return Ok(service);
+    };
+    let (client, borrower) = (Arc::clone(&core.client), borrower.clone());
+    let job_socket = Arc::new(JobSocket::open(*client.job().key())?);
     client.note(Note::Reachable(job_socket.address()));
-    service.watch(Arc::clone(&job_socket), Event::Readable, move || {
+    thread.watch(Arc::clone(&job_socket), Event::Readable, move || {
         while let Ok(Some(letter)) = job_socket.receive() {
             client.note(Note::Answer(letter.label, sample(&borrower)));
         }
     })?;
-    Ok(())
+    Ok(service)
 }
 
 fn sample(borrower: &Borrower<Core>) -> Activity {
@@ -78,8 +69,8 @@ fn sample(borrower: &Borrower<Core>) -> Activity {
 pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
     core.sleepers.all[key].polls += 1;
     if core.sleepers.all[key].polls == 1 {
-        let news = core.frames_received();
-        core.sleepers.carry_over(news);
+        let frames = core.frames_received();
+        core.sleepers.carry_over(frames);
     }
     if core.sleepers.timed_from.is_none_or(|from| from.elapsed() < STALL) {
         return;
@@ -107,6 +98,9 @@ fn activity(core: &mut Core) -> Activity {
 
 /// The report of a blocked rank without its descriptions, which is all that a stall needs.
 fn blocked(core: &mut Core) -> Blocked {
+    // A lost link is no deadlock: the core ends the job, and names the true cause.
+    let is_idle = core.check_all_members().is_ok() && core.mtl.waits_for_input();
+    let awaited = is_idle.then(|| awaited_ranks(core)).flatten();
     let sleepers = || core.sleepers.all.iter().map(|(_, sleeper)| sleeper);
     let call = sleepers().next().map_or("a call", |it| it.call);
     Blocked {
@@ -117,7 +111,7 @@ fn blocked(core: &mut Core) -> Blocked {
         waits: Vec::new(),
         tallies: Vec::new(),
         hints: Vec::new(),
-        helpers: awaited_ranks_if_idle(core).map(|all| interjob::without_departed(core, call, all)),
+        helpers: awaited.map(|all| interjob::without_departed(core, call, all)),
     }
 }
 
@@ -128,12 +122,6 @@ fn tallies(core: &mut Core) -> Vec<Tally> {
         received,
     };
     core.transports.network.traffic().into_iter().map(tally).collect()
-}
-
-fn awaited_ranks_if_idle(core: &mut Core) -> Option<Vec<Ranks>> {
-    // After a lost link the core ends the job, and names the true cause.
-    core.check_all_members().ok()?;
-    core.mtl.waits_for_input().then(|| awaited_ranks(core)).flatten()
 }
 
 /// The ranks whose calls could wake this rank's sleeping calls, once its messages have stopped

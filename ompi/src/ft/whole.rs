@@ -65,11 +65,11 @@ impl SnapshotHandler {
             let is_tied = core.upper.get::<History>().has_split_by_host;
             let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
             coll::list_segments(core, &mut library);
-            if let Some(resumed) = stop.save(library) {
-                if let Err(error) = resumed.map_err(failure).and_then(|it| self.resume(core, it)) {
-                    let rank = core.job().name().rank;
-                    core.client.abort(1, &format!("rank {rank} cannot resume: {error}"))
-                }
+            if let Some(resumed) = stop.save(library)
+                && let Err(error) = resumed.map_err(failure).and_then(|it| self.resume(core, it))
+            {
+                let rank = core.job().name().rank;
+                core.client.abort(1, &format!("rank {rank} cannot resume: {error}"))
             }
         }
         // The progress made here may have completed what a sleeping call waits for.
@@ -127,7 +127,7 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
     let mut verdict = stop.vote(false, &mut || core.poll_and_count());
     while verdict == Verdict::Again {
         poll_until(core, |_, idle| idle > 0);
-        let (was_idle, news) =
+        let (was_idle, frames) =
             (core.mtl.has_no_transfers() && core.rma.has_no_transfers(), core.frames_received());
         let mut is_quiesced = false;
         poll_until(core, |core, _| {
@@ -136,7 +136,7 @@ fn quiesce_whole_job(core: &mut Core, stop: &mut Stop) -> bool {
             is_quiesced && core.mtl.is_flushed()
         });
         core.transports.network.flush();
-        let is_quiet = was_idle && core.frames_received() == news;
+        let is_quiet = was_idle && core.frames_received() == frames;
         if !is_quiet && began.elapsed() > QUIESCE_TIMEOUT {
             stop.refuse(format!("has traffic that has not ended after {QUIESCE_TIMEOUT:?}"));
             return false;

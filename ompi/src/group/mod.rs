@@ -158,8 +158,18 @@ impl Group {
 
     /// The members with the given ranks, in the order given.
     pub fn include(&self, ranks: impl IntoIterator<Item = i64>) -> Result<Self> {
-        let chosen = self.choose(ranks)?;
-        Ok(Self::new(chosen.into_iter().map(|rank| self.name(rank)).collect()))
+        // This stops at the first rank that is out of range or repeated, so an absurd range costs
+        // no more than the group's size.
+        let mut seen = vec![false; self.size() as usize];
+        let name = |rank| {
+            let rank = self.check(rank)?;
+            if std::mem::replace(&mut seen[rank as usize], true) {
+                let why = format_args!("rank {rank} is listed twice");
+                return Err(Error::new(ErrorClass::Rank, why));
+            }
+            Ok(self.name(rank))
+        };
+        ranks.into_iter().map(name).collect::<Result<_>>().map(Self::new)
     }
 
     /// All members but those with the given ranks.
@@ -176,22 +186,6 @@ impl Group {
     /// [`exclude`](Self::exclude) for ranks given as ranges.
     pub fn exclude_ranges(&self, ranges: &[RankRange]) -> Result<Self> {
         Ok(self.difference(&self.include_ranges(ranges)?))
-    }
-
-    /// Stops at the first rank that is out of range or repeated, so an absurd range costs no more
-    /// than the group's size.
-    fn choose(&self, ranks: impl IntoIterator<Item = i64>) -> Result<Vec<u32>> {
-        let mut seen = vec![false; self.size() as usize];
-        let mut chosen = Vec::new();
-        for rank in ranks {
-            let rank = self.check(rank)?;
-            if std::mem::replace(&mut seen[rank as usize], true) {
-                let why = format_args!("rank {rank} is listed twice");
-                return Err(Error::new(ErrorClass::Rank, why));
-            }
-            chosen.push(rank);
-        }
-        Ok(chosen)
     }
 
     fn check(&self, rank: i64) -> Result<u32> {

@@ -179,7 +179,7 @@ impl<'a> ActiveAccess<'a> {
 
     /// Carries the access out without the other ranks.
     pub fn run_alone(mut self, core: &mut CoreGuard, stops_at_end: bool) -> Result<Status> {
-        let outcome = self.file.in_turn(core, self.atomic, || {
+        let outcome = self.file.run_io(core, self.atomic, || {
             while !self.is_over {
                 let transfer = self.next()?;
                 let moved = transfer.run()?;
@@ -249,7 +249,7 @@ impl File {
     fn submit_to_worker(&self, active: &mut ActiveAccess) -> Option<Receiver<Result<usize>>> {
         if active.access.conversion.is_some()
             || active.access.memory.len() < LONG
-            || self.takes_turns(active.atomic)
+            || self.needs_ticket_lock(active.atomic)
         {
             return None;
         }

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use opal::buffer::Buffer;
 use smallvec::SmallVec;
 
-use super::{File, two_phase};
+use super::{File, send_copy, two_phase};
 use crate::core::{CoreGuard, Task};
 use crate::request::{CommId, Peer, RequestId, Status, TAG_UB, Tag};
 use crate::scratch::Aligned;
@@ -90,12 +89,7 @@ impl Agreement {
                 let below = Peer::Rank((rank + size - self.distance) % size);
                 let mut message = SmallVec::<[u8; 8]>::from_slice(&[self.flags]);
                 message.extend_from_slice(&self.report);
-                // SAFETY: the send copies the bytes before it returns.
-                unsafe {
-                    Buffer::reading(&message, |report| {
-                        pt2pt::send_detached(core, self.comm, above, self.tag, report)
-                    })
-                }?;
+                send_copy(core, self.comm, above, self.tag, &message)?;
                 self.inbox.grow_to(LONGEST);
                 let inbox = self.inbox.window(0, LONGEST);
                 self.receive = Some(pt2pt::irecv(core, self.comm, below, self.tag, inbox)?);

@@ -83,7 +83,7 @@ impl File {
             }
             let moved = match self.plan(&proposals, flags) {
                 Some(plan) => self.exchange(core, &plan, &transfer),
-                None => self.in_turn(core, transfer.atomic, || transfer.run()),
+                None => self.run_io(core, transfer.atomic, || transfer.run()),
             };
             outcome = moved.and_then(|moved| core.unlocked(|| active.record(transfer, moved)));
             if flags & GOES_ON == 0 {

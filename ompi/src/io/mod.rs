@@ -23,7 +23,7 @@ mod outputs;
 mod plan;
 mod sigbus;
 mod system;
-mod turns;
+mod ticket_lock;
 mod two_phase;
 mod view;
 
@@ -44,13 +44,13 @@ pub use view::View;
 use crate::coll::{self, Root};
 use crate::core::CoreGuard;
 use crate::info::Info;
-use crate::request::{CommId, Status};
-use crate::{Error, ErrorClass, Result};
+use crate::request::{CommId, Peer, Status, Tag};
+use crate::{Error, ErrorClass, Result, pt2pt};
 use background::Worker;
 use counter::Counter;
 use disk::Disk;
 use hints::Hints;
-use turns::Turns;
+use ticket_lock::TicketLock;
 
 /// One rank's handle to an open file. Threads may share it.
 pub struct File {
@@ -65,7 +65,7 @@ pub struct File {
     shared: Counter,
     /// Whether the kernel's locks work between all ranks of the file.
     all_have_locks: bool,
-    turns: OnceLock<Turns>,
+    ticket_lock: OnceLock<TicketLock>,
     /// Counts the agreements, to give each a tag. Each holds a clone until it is complete.
     agreements: Arc<AtomicU32>,
     /// This mutex is never held across a wait or a system call.
@@ -200,7 +200,7 @@ impl File {
     pub fn set_atomic(&self, core: &mut CoreGuard, atomic: bool) -> Result<()> {
         self.agree_on(core, "the flag", Ok(atomic.into()))?;
         if atomic {
-            self.prepare_turns(core)?;
+            self.prepare_ticket_lock(core)?;
         }
         self.state().atomic = atomic;
         Ok(())
@@ -305,6 +305,12 @@ impl File {
 unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
     // SAFETY: the caller's promise; any bytes make a valid `T`.
     unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
+}
+
+/// Sends a copy of `bytes`, with no request to wait for.
+fn send_copy(core: &mut CoreGuard, comm: CommId, to: Peer, tag: Tag, bytes: &[u8]) -> Result<()> {
+    // SAFETY: the send copies the bytes before it returns.
+    unsafe { Buffer::reading(bytes, |bytes| pt2pt::send_detached(core, comm, to, tag, bytes)) }
 }
 
 /// Broadcasts rank 0's `value`.

@@ -178,7 +178,7 @@ impl File {
             path_to_delete,
             shared,
             all_have_locks: flags & LACKS_LOCKS == 0,
-            turns: OnceLock::new(),
+            ticket_lock: OnceLock::new(),
             agreements: Arc::new(1.into()),
             state: Mutex::new(state),
         })

@@ -13,7 +13,7 @@ use opal::datatype::Run;
 
 use super::direct::{Batcher, Scratch, Transfer, gather, span_of};
 use super::plan::Plan;
-use super::{Direction, File, lend};
+use super::{Direction, File, lend, send_copy};
 use crate::core::{CoreGuard, end_job};
 use crate::request::{Mode, Peer, RequestId, Tag};
 use crate::{Error, ErrorClass, Result, pt2pt};
@@ -128,12 +128,7 @@ impl Exchange<'_, '_> {
             }
             let (runs, bytes) = self.own_part(&stripe);
             let wire: Vec<WireRun> = runs.iter().map(encode).collect();
-            // SAFETY: the send copies the bytes before it returns.
-            unsafe {
-                Buffer::reading(bytemuck::cast_slice(&wire), |wire| {
-                    pt2pt::send_detached(self.core, *comm, peer, RUNS, wire)
-                })
-            }?;
+            send_copy(self.core, *comm, peer, RUNS, bytemuck::cast_slice(&wire))?;
             requests.push(match self.transfer.direction {
                 _ if bytes.is_empty() => continue,
                 Direction::Read => pt2pt::irecv(self.core, *comm, peer, BYTES, bytes)?,

@@ -40,14 +40,16 @@ const DATA: u32 = 2;
 
 /// Why a pair has failed.
 type Fault = String;
-type Pending<'a> = Vec<Request<'a, Vec<u8>>>;
+type Buffers = Vec<Vec<u8>>;
+/// Some requests, or the error that kept one of them from starting.
+type Started<'a> = crate::Result<Vec<Request<'a, Vec<u8>>>>;
 
 pub struct Prober<'a> {
     world: Comm<'a>,
     engine: &'a Engine,
     pattern: Pattern,
     /// The buffers are reused, so that they are mapped and registered only once.
-    buffers: Vec<Vec<u8>>,
+    buffers: Buffers,
     /// The first wrong data from this partner. The test goes on, since the partner cannot know.
     corruption: Option<Fault>,
 }
@@ -72,7 +74,7 @@ impl<'a> Prober<'a> {
             seconds => seconds.min(LONGEST_CONNECT),
         };
         let (since, timeout) = (Instant::now(), Duration::from_secs(connect.into()) + TIMEOUT);
-        let fault = |(partner, pending): (u32, crate::Result<Pending>)| {
+        let fault = |(partner, pending): (u32, Started)| {
             let met = self.finish(partner, pending, (since, timeout), format_args!("a greeting"));
             Some((partner, Err(met.err()?)))
         };
@@ -177,7 +179,7 @@ impl<'a> Prober<'a> {
         Ok(())
     }
 
-    fn take_buffers(&mut self, len: usize) -> Vec<Vec<u8>> {
+    fn take_buffers(&mut self, len: usize) -> Buffers {
         let mut buffers = std::mem::take(&mut self.buffers);
         buffers.resize_with(BURST, || Vec::with_capacity(LENGTHS[LENGTHS.len() - 1]));
         for buffer in &mut buffers {
@@ -187,32 +189,24 @@ impl<'a> Prober<'a> {
     }
 
     fn send_number(&self, partner: u32, number: usize) -> Result<(), Fault> {
-        self.finish_number(partner, self.world.isend(number.to_le_bytes().into(), partner, CONTROL))
-            .map(drop)
+        let request = self.world.isend(number.to_le_bytes().into(), partner, CONTROL);
+        self.finish_number(partner, request.map(|it| vec![it])).map(drop)
     }
 
     fn recv_number(&self, partner: u32) -> Result<usize, Fault> {
-        self.finish_number(partner, self.world.irecv(vec![0; size_of::<usize>()], partner, CONTROL))
+        let request = self.world.irecv(vec![0; size_of::<usize>()], partner, CONTROL);
+        self.finish_number(partner, request.map(|it| vec![it]))
     }
 
-    fn finish_number(
-        &self,
-        partner: u32,
-        request: crate::Result<Request<'a, Vec<u8>>>,
-    ) -> Result<usize, Fault> {
-        let (pending, limit) = (request.map(|it| vec![it]), (Instant::now(), TIMEOUT));
-        let words = self.finish(partner, pending, limit, format_args!("a short message"))?;
-        Ok(usize::from_le_bytes(*words[0].first_chunk().expect("a buffer keeps its length")))
+    fn finish_number(&self, partner: u32, pending: Started<'a>) -> Result<usize, Fault> {
+        let limit = (Instant::now(), TIMEOUT);
+        let buffers = self.finish(partner, pending, limit, format_args!("a short message"))?;
+        Ok(usize::from_le_bytes(*buffers[0].first_chunk().expect("a buffer keeps its length")))
     }
 
-    fn finish_burst(
-        &self,
-        partner: u32,
-        pending: crate::Result<Pending<'a>>,
-        len: usize,
-    ) -> Result<Vec<Vec<u8>>, Fault> {
+    fn finish_burst(&self, partner: u32, burst: Started<'a>, len: usize) -> Result<Buffers, Fault> {
         let what = format_args!("messages of {len} bytes (are the MTUs the same?)");
-        self.finish(partner, pending, (Instant::now(), TIMEOUT), what)
+        self.finish(partner, burst, (Instant::now(), TIMEOUT), what)
     }
 
     /// Waits for the requests, and returns their buffers. If the pair fails, the buffers are
@@ -220,10 +214,10 @@ impl<'a> Prober<'a> {
     fn finish(
         &self,
         partner: u32,
-        pending: crate::Result<Pending<'a>>,
+        pending: Started<'a>,
         (since, timeout): (Instant, Duration),
         what: std::fmt::Arguments<'_>,
-    ) -> Result<Vec<Vec<u8>>, Fault> {
+    ) -> Result<Buffers, Fault> {
         let pending = pending.map_err(|error| error.to_string())?;
         while !pending.iter().all(Request::test) {
             let waited = since.elapsed();
@@ -255,10 +249,10 @@ impl<'a> Prober<'a> {
 
     /// The transport that carries the pair's messages now, and our interface or ports.
     fn route(&self, partner: u32) -> Result<(String, String), Fault> {
-        let mut state = self.engine.enter();
-        let link = state.link_to(self.name(partner)).map_err(|error| error.to_string())?;
-        let transport = state.transports.name_of(link).replace("openib", "verbs");
-        Ok((transport, state.transports.network.devices(link).join("+")))
+        let mut core = self.engine.enter();
+        let link = core.link_to(self.name(partner)).map_err(|error| error.to_string())?;
+        let transport = core.transports.name_of(link).replace("openib", "verbs");
+        Ok((transport, core.transports.network.devices(link).join("+")))
     }
 }
 

@@ -50,13 +50,21 @@ pub enum Tag {
 }
 
 /// When a send may complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// # ompi::run(|world| {
+/// world.mode(ompi::Mode::Buffered).send(&vec![1u8; 1 << 20], world.rank(), 0)?;
+/// assert_eq!(world.recv_vec::<u8>(world.rank(), 0)?.0.len(), 1 << 20);
+/// # Ok(()) }).unwrap();
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// The send completes when its buffer may be used again.
     Standard,
     /// The send does not complete before its receive has started.
     Synchronous,
-    /// The send completes at once, and its bytes are copied if need be.
+    /// The send completes at once. Data that cannot leave yet is copied to the heap.
     Buffered,
 }
 

@@ -8,18 +8,18 @@ use super::{File, from_first};
 use crate::Result;
 use crate::core::{Awaited, CoreGuard};
 
-/// How long a waiting rank leaves rank 0 in peace, for each rank that is before it.
+/// How long a waiting rank pauses between polls of rank 0, for each rank that is ahead of it.
 const PAUSE: Duration = Duration::from_micros(50);
 
-pub(super) struct Turns {
+pub(super) struct TicketLock {
     next_ticket: Counter,
     now_serving: Counter,
 }
 
 impl File {
     /// Makes the ticket lock, if atomic mode needs it. It is collective.
-    pub(super) fn prepare_turns(&self, core: &mut CoreGuard) -> Result<()> {
-        if self.all_have_locks || !self.mode.write || self.turns.get().is_some() {
+    pub(super) fn prepare_ticket_lock(&self, core: &mut CoreGuard) -> Result<()> {
+        if self.all_have_locks || !self.mode.write || self.ticket_lock.get().is_some() {
             return Ok(());
         }
         let owner = core.comm(self.comm)?.group().name(0);
@@ -28,36 +28,41 @@ impl File {
             let area = from_first(core, self.comm, here.as_ref().map_or(0, Counter::area));
             area.map(|area| here.unwrap_or_else(|| Counter::at(owner, area)))
         };
-        let _ = self.turns.set(Turns { next_ticket: counter()?, now_serving: counter()? });
+        let _ =
+            self.ticket_lock.set(TicketLock { next_ticket: counter()?, now_serving: counter()? });
         Ok(())
     }
 
     /// The shared pointer, and the counters of the ticket lock.
     pub(super) fn counters(&self) -> impl Iterator<Item = &Counter> {
-        let turns = self.turns.get().into_iter().flat_map(|it| [&it.next_ticket, &it.now_serving]);
-        turns.chain([&self.shared])
+        let lock =
+            self.ticket_lock.get().into_iter().flat_map(|it| [&it.next_ticket, &it.now_serving]);
+        lock.chain([&self.shared])
     }
 
-    /// Whether an access must wait for its turn, which it can only do in the engine.
-    pub(super) fn takes_turns(&self, atomic: bool) -> bool {
-        atomic && self.turns.get().is_some()
+    /// Whether an access must wait for its turn, which needs the core.
+    pub(super) fn needs_ticket_lock(&self, atomic: bool) -> bool {
+        atomic && self.ticket_lock.get().is_some()
     }
 
-    /// Runs `work` outside the engine, once it is this rank's turn. It must not wait for a rank.
-    pub(super) fn in_turn<T>(
+    /// Runs `work` with the core released, under the ticket lock if atomic mode needs that. `work`
+    /// must not wait for another rank.
+    pub(super) fn run_io<T>(
         &self,
         core: &mut CoreGuard,
         atomic: bool,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let Some(turns) = self.turns.get().filter(|_| atomic) else { return core.unlocked(work) };
-        let ticket = turns.next_ticket.advance(core, 1)?;
-        while let before @ 1.. = ticket - turns.now_serving.advance(core, 0)? {
+        let Some(lock) = self.ticket_lock.get().filter(|_| atomic) else {
+            return core.unlocked(work);
+        };
+        let ticket = lock.next_ticket.advance(core, 1)?;
+        while let before @ 1.. = ticket - lock.now_serving.advance(core, 0)? {
             let until = Instant::now() + PAUSE * before as u32;
             core.wait_until(Awaited::Outside, |_| Instant::now() >= until)?;
         }
         let outcome = core.unlocked(work);
-        turns.now_serving.advance(core, 1)?;
+        lock.now_serving.advance(core, 1)?;
         outcome
     }
 }
