@@ -72,7 +72,7 @@ pub fn init() -> Result<Mpi> {
 pub fn run<T>(program: impl FnOnce(&Comm) -> Result<T, Box<dyn std::error::Error>>) -> Result<T> {
     let mpi = init()?;
     let value = program(&mpi.world()).unwrap_or_else(|error| match error.downcast_ref::<Error>() {
-        Some(lost) if lost.class() == ErrorClass::ProcAborted => mpi.end_job(lost),
+        Some(lost) if lost.class() == ErrorClass::ProcAborted => mpi.engine.end_job(lost),
         _ => mpi.abort(1, error),
     });
     mpi.finalize().map(|()| value)
@@ -98,11 +98,6 @@ impl Mpi {
     pub fn abort(&self, code: i32, cause: impl fmt::Display) -> ! {
         let rank = self.engine.job().name().rank;
         self.engine.abort(code, &format!("rank {rank} ends the job: {cause}"))
-    }
-
-    /// Ends the job because of an error that cannot be returned.
-    pub(super) fn end_job(&self, error: &Error) -> ! {
-        self.engine.end_job(error)
     }
 
     /// Leaves the job once every rank has called this. Unlike a drop, it reports a failure.
@@ -165,7 +160,7 @@ impl Mpi {
         name: CallName,
         work: impl FnOnce(&mut CoreGuard) -> Result<R>,
     ) -> R {
-        self.call_as(name, work).unwrap_or_else(|error| self.end_job(&error))
+        self.call_as(name, work).unwrap_or_else(|error| self.engine.end_job(&error))
     }
 }
 

@@ -27,9 +27,11 @@ pub struct Bridge {
     pub tag: u32,
 }
 
+/// The bytes of `values`, as a buffer.
+///
 /// # Safety
 /// The operation that gets the buffer must complete while `values` is still borrowed.
-unsafe fn buffer<T: Pod>(values: &mut [T]) -> Buffer {
+pub(crate) unsafe fn buffer<T: Pod>(values: &mut [T]) -> Buffer {
     // SAFETY: the caller's promise; any bytes make a valid `T`.
     unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
 }

@@ -13,13 +13,10 @@ use std::sync::Arc;
 use orte::client::{Checkpointer, Client};
 use orte::sstore::Saved;
 
-use opal::buffer::Buffer;
-
-use crate::coll::{self, Root};
 use crate::core::{Core, CoreGuard};
 use crate::mtl::Mtl;
 use crate::request::{Action, CommId, Envelope};
-use crate::{Error, ErrorClass, Result, dpm, io, osc};
+use crate::{Error, ErrorClass, Result, coll, dpm, io, osc};
 
 /// Returns the runtime's checkpointer, and tells it that this program names its state.
 fn named_checkpointer(client: &Client) -> Option<&Checkpointer> {
@@ -128,8 +125,6 @@ fn first_refusal(core: &mut CoreGuard, own: Option<String>) -> Result<Option<Str
     let mut text = own.unwrap_or_default().into_bytes();
     let len = coll::world_min(core, if rank == first { text.len() as u32 } else { u32::MAX })?;
     text.resize(len as usize, 0);
-    // SAFETY: the text is left alone until the call returns.
-    let buffer = unsafe { Buffer::bytes(text.as_mut_ptr(), text.len()) };
-    coll::bcast(core, CommId::WORLD, buffer, Root::Rank(first))?;
+    coll::bcast_slice(core, CommId::WORLD, first, &mut text)?;
     Ok(Some(format!("rank {first} {}", String::from_utf8_lossy(&text))))
 }

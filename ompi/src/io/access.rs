@@ -241,7 +241,7 @@ impl File {
             Err(error) => Err(error),
         };
         let Some(mut agreement) = agreement else { return core.closed_request(self.comm, own) };
-        agreement.set_outcome(own);
+        agreement.own = own;
         core.start_task(self.comm, agreement)
     }
 

@@ -50,8 +50,8 @@ const CLASSES: [ErrorClass; 21] = {
 pub(super) struct Agreement {
     comm: CommId,
     tag: Tag,
-    /// Our own outcome, once it is known.
-    own: Result<Status>,
+    /// This rank's outcome, which must be set before the first step.
+    pub own: Result<Status>,
     flags: u8,
     /// The failure to report: its rank in big-endian, its class and its text. Empty if none.
     report: Vec<u8>,
@@ -69,11 +69,6 @@ impl Agreement {
         let (own, inbox) = (Ok(Status::EMPTY), Aligned::default());
         let (flags, report) = (0, Vec::new());
         Self { comm, tag, own, flags, report, distance: 1, inbox, receive: None, _counter }
-    }
-
-    /// Sets our own outcome, before the first step.
-    pub fn set_outcome(&mut self, own: Result<Status>) {
-        self.own = own;
     }
 
     fn step(&mut self, core: &mut CoreGuard) -> Result<Option<Status>> {
@@ -119,7 +114,7 @@ impl Agreement {
     }
 
     fn complete<T>(&mut self, core: &mut CoreGuard, own: Result<T>) -> Result<T> {
-        self.set_outcome(own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone));
+        self.own = own.as_ref().map(|_| Status::EMPTY).map_err(Error::clone);
         while self.step(core)?.is_none() {
             core.wait_any(self.receive.as_slice())?;
         }

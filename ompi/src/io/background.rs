@@ -60,7 +60,7 @@ impl Task for Pending {
             };
             self.outcome = None;
             let Some(agreement) = &mut self.agreement else { return Some(own) };
-            agreement.set_outcome(own);
+            agreement.own = own;
         }
         self.agreement.as_mut()?.advance(core)
     }

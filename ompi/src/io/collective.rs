@@ -5,7 +5,7 @@ use super::access::ActiveAccess;
 use super::direct::Transfer;
 use super::hints::LONGEST_STRIPE;
 use super::plan::{Plan, Summary};
-use super::{Access, File, Position, from_first};
+use super::{Access, File, Position, bcast_from_0};
 use crate::core::CoreGuard;
 use crate::request::Status;
 use crate::{ErrorClass, Result, coll};
@@ -43,7 +43,7 @@ impl File {
         let lens = coll::allgather_value(core, self.comm, active.len)?;
         let total = |lens: &[u64]| lens.iter().fold(0, |sum, len| len.saturating_add(sum));
         let base = if self.rank == 0 { self.shared.advance(core, total(&lens))? } else { 0 };
-        let base = from_first(core, self.comm, base)?;
+        let base = bcast_from_0(core, self.comm, base)?;
         let placed = active.place(base.saturating_add(total(&lens[..self.rank as usize])));
         let outcome = placed.and_then(|()| active.run_alone(core, false));
         self.agree(core, outcome)

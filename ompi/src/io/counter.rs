@@ -9,7 +9,7 @@ use opal::datatype::Primitive;
 use opal::op::Op;
 use orte::proto::name::Name;
 
-use super::lend;
+use crate::coll;
 use crate::core::{Core, CoreGuard};
 use crate::osc::{self, Location};
 use crate::rma::{Area, Change};
@@ -64,7 +64,7 @@ impl Counter {
         };
         let (mut by, mut old) = ([by], [0u64]);
         // SAFETY: the wait follows at once.
-        let (operand, into) = unsafe { (lend(&mut by), lend(&mut old)) };
+        let (operand, into) = unsafe { (coll::buffer(&mut by), coll::buffer(&mut old)) };
         let op_id =
             osc::update(core, place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
         osc::complete(core, op_id).map(|()| old[0])

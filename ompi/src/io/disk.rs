@@ -40,7 +40,7 @@ pub(super) struct Disk {
     /// The size beyond which the kernel would end this process with SIGXFSZ.
     size_limit: u64,
     pub system: System,
-    is_readable: bool,
+    pub is_readable: bool,
     /// Whether accesses go through a network client's cache, which could not be bypassed.
     pub has_unsafe_cache: bool,
     /// Whether several hosts may write, so that no access may go through such a cache.
@@ -143,11 +143,6 @@ impl Disk {
 
     pub fn is_network(&self) -> bool {
         self.system.kind == Kind::Network
-    }
-
-    /// Allows data sieving where it pays. Every rank must lock what it writes.
-    pub fn allow_sieving(&mut self) {
-        self.may_sieve = self.is_network() && self.is_readable;
     }
 
     pub fn error(&self, class: ErrorClass, problem: impl Display) -> Error {

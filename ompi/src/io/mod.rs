@@ -41,11 +41,10 @@ pub use open::{Mode, delete};
 pub(crate) use outputs::{Outputs, sync_outputs};
 pub use view::View;
 
-use crate::coll::{self, Root};
 use crate::core::CoreGuard;
 use crate::info::Info;
 use crate::request::{CommId, Peer, Status, Tag};
-use crate::{Error, ErrorClass, Result, pt2pt};
+use crate::{Error, ErrorClass, Result, coll, pt2pt};
 use background::Worker;
 use counter::Counter;
 use disk::Disk;
@@ -145,7 +144,7 @@ impl File {
     /// Fails on every rank unless all have the same `value` and none has an error. It is
     /// collective.
     fn agree_on(&self, core: &mut CoreGuard, what: &str, value: Result<u64>) -> Result<u64> {
-        let first = from_first(core, self.comm, value.clone().unwrap_or(0))?;
+        let first = bcast_from_0(core, self.comm, value.clone().unwrap_or(0))?;
         let checked = value.and_then(|value| match value == first {
             true => Ok(value),
             false => Err(self.error(
@@ -242,7 +241,7 @@ impl File {
         });
         let (displacement, mut view) = self.agree(core, checked)?;
         let pointer = if self.rank == 0 { self.shared.replace(0) } else { 0 };
-        let pointer = from_first(core, self.comm, pointer)?;
+        let pointer = bcast_from_0(core, self.comm, pointer)?;
         view.displacement = displacement.map_or_else(|| self.view().byte_offset(pointer), Ok)?;
         let mut state = self.state();
         (state.view, state.pointer) = (Arc::new(view), 0);
@@ -300,13 +299,6 @@ impl File {
     }
 }
 
-/// # Safety
-/// The operation that gets the buffer must complete while `values` is still borrowed.
-unsafe fn lend<T: Pod>(values: &mut [T]) -> Buffer {
-    // SAFETY: the caller's promise; any bytes make a valid `T`.
-    unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
-}
-
 /// Sends a copy of `bytes`, with no request to wait for.
 fn send_copy(core: &mut CoreGuard, comm: CommId, to: Peer, tag: Tag, bytes: &[u8]) -> Result<()> {
     // SAFETY: the send copies the bytes before it returns.
@@ -314,9 +306,8 @@ fn send_copy(core: &mut CoreGuard, comm: CommId, to: Peer, tag: Tag, bytes: &[u8
 }
 
 /// Broadcasts rank 0's `value`.
-fn from_first<T: Pod>(core: &mut CoreGuard, comm: CommId, value: T) -> Result<T> {
+fn bcast_from_0<T: Pod>(core: &mut CoreGuard, comm: CommId, value: T) -> Result<T> {
     let mut value = [value];
-    // SAFETY: the call blocks.
-    coll::bcast(core, comm, unsafe { lend(&mut value) }, Root::Rank(0))?;
+    coll::bcast_slice(core, comm, 0, &mut value)?;
     Ok(value[0])
 }

@@ -10,7 +10,7 @@ use super::counter::Counter;
 use super::disk::{Disk, UNSAFE_CACHE, failure};
 use super::hints::Hints;
 use super::network::retry_if_stale;
-use super::{File, FileState, View, from_first};
+use super::{File, FileState, View, bcast_from_0};
 use crate::coll::SegmentState;
 use crate::core::{Awaited, CoreGuard};
 use crate::info::Info;
@@ -139,7 +139,7 @@ impl File {
         let here = (rank == 0).then(|| Counter::open(core, start));
         let bits = mode.as_ref().map_or(0, |mode| mode.bits());
         let from_root = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
-        let [first_bits, start, area] = from_first(core, comm, from_root)?;
+        let [first_bits, start, area] = bcast_from_0(core, comm, from_root)?;
         let shared = here.unwrap_or_else(|| Counter::at(owner, area));
 
         let opened = first.unwrap_or_else(|| match mode.clone()? {
@@ -156,9 +156,8 @@ impl File {
         });
         let agreed = agree_on_open(core, comm, opened, flags);
         let ((mut disk, _), flags) = agreed.inspect_err(|_| shared.close(core))?;
-        if flags & WRITES_UNLOCKED == 0 {
-            disk.allow_sieving();
-        }
+        // Sieving pays only over a network, and is safe only if every rank locks what it writes.
+        disk.may_sieve = flags & WRITES_UNLOCKED == 0 && disk.is_network() && disk.is_readable;
         let (mode, view) = (mode?, Arc::new(View::whole()));
         // The program may change its directory before it closes the file.
         let path_to_delete = (mode.delete_on_close && rank == 0)

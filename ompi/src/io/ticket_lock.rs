@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::counter::Counter;
-use super::{File, from_first};
+use super::{File, bcast_from_0};
 use crate::Result;
 use crate::core::{Awaited, CoreGuard};
 
@@ -25,7 +25,7 @@ impl File {
         let owner = core.comm(self.comm)?.group().name(0);
         let mut counter = || {
             let here = (self.rank == 0).then(|| Counter::open(core, 0));
-            let area = from_first(core, self.comm, here.as_ref().map_or(0, Counter::area));
+            let area = bcast_from_0(core, self.comm, here.as_ref().map_or(0, Counter::area));
             area.map(|area| here.unwrap_or_else(|| Counter::at(owner, area)))
         };
         let _ =
@@ -35,9 +35,8 @@ impl File {
 
     /// The shared pointer, and the counters of the ticket lock.
     pub(super) fn counters(&self) -> impl Iterator<Item = &Counter> {
-        let lock =
-            self.ticket_lock.get().into_iter().flat_map(|it| [&it.next_ticket, &it.now_serving]);
-        lock.chain([&self.shared])
+        let lock = self.ticket_lock.get().into_iter();
+        lock.flat_map(|it| [&it.next_ticket, &it.now_serving]).chain([&self.shared])
     }
 
     /// Whether an access must wait for its turn, which needs the core.

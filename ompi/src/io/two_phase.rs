@@ -13,10 +13,10 @@ use opal::datatype::Run;
 
 use super::direct::{Batcher, Scratch, Transfer, gather, span_of};
 use super::plan::Plan;
-use super::{Direction, File, lend, send_copy};
+use super::{Direction, File, send_copy};
 use crate::core::{CoreGuard, end_job};
 use crate::request::{Mode, Peer, RequestId, Tag};
-use crate::{Error, ErrorClass, Result, pt2pt};
+use crate::{Error, ErrorClass, Result, coll, pt2pt};
 
 const RUNS: Tag = Tag::Is(0);
 const BYTES: Tag = Tag::Is(1);
@@ -157,7 +157,7 @@ impl Exchange<'_, '_> {
             let length = pt2pt::probe(self.core, *comm, peer, RUNS)?.bytes;
             let mut wire = vec![WireRun::default(); (length / size_of::<WireRun>()).min(len)];
             // SAFETY: the call blocks.
-            pt2pt::recv(self.core, *comm, peer, RUNS, unsafe { lend(&mut wire) })?;
+            pt2pt::recv(self.core, *comm, peer, RUNS, unsafe { coll::buffer(&mut wire) })?;
             let Some(runs) = decode(&wire, len) else {
                 let why = format_args!("rank {rank} is in another collective call");
                 self.core.client.abort(1, &self.file.error(ErrorClass::Io, why).to_string());
