@@ -158,10 +158,8 @@ pub fn ask_host(name: &[u8]) -> Option<Vec<u8>> {
     let stream =
         UnixStream::from(socket::socket(AddressFamily::Unix, SockType::Stream, flags, None).ok()?);
     // The time limit on writing is also that on connecting.
-    stream
-        .set_write_timeout(Some(LOOKUP_TIMEOUT))
-        .and(stream.set_read_timeout(Some(LOOKUP_TIMEOUT)))
-        .ok()?;
+    stream.set_write_timeout(Some(LOOKUP_TIMEOUT)).ok()?;
+    stream.set_read_timeout(Some(LOOKUP_TIMEOUT)).ok()?;
     socket::connect(stream.as_raw_fd(), &UnixAddr::new_abstract(alias(name).as_bytes()).ok()?)
         .ok()?;
     let answer = is_own_user(&stream).then(|| frame::receive::<(Vec<u8>, Vec<u8>)>(&stream));

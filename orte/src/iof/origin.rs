@@ -170,12 +170,8 @@ impl InputFile {
     fn note(mut file: File) -> Option<Self> {
         let status = file.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?;
         let (path, len) = (std::fs::read_link("/proc/self/fd/0").ok()?.into(), status.len());
-        Some(Self {
-            path,
-            start: file.stream_position().ok()?,
-            len,
-            digest: digest(&file, len).ok()?,
-        })
+        let (start, digest) = (file.stream_position().ok()?, digest(&file, len).ok()?);
+        Some(Self { path, start, len, digest })
     }
 }
 

@@ -57,13 +57,9 @@ impl Forwarder {
     /// repetition, in which `origin` names the cut; no failure keeps the job from restarting.
     /// Returns whether anything has been set aside in the directory `aside`.
     pub fn rewind(&mut self, cut: u64, unwritten: Unwritten, origin: &str, aside: &Path) -> bool {
+        let is_logged = self.history.write_log.as_ref().is_some_and(|it| !it.has_failed_since(cut));
         let mut repeats = STREAMS.map(|stream| {
-            let is_removable = self.console.path(stream).is_some()
-                && self
-                    .history
-                    .write_log
-                    .as_ref()
-                    .is_some_and(|write_log| !write_log.has_failed_since(cut));
+            let is_removable = is_logged && self.console.path(stream).is_some();
             self.history.shown[stream as usize] >= Some(cut) && !is_removable
         });
         let (mut has_set_aside, mut lines) = (false, Vec::new());
@@ -119,12 +115,7 @@ impl Forwarder {
         lines: &mut Vec<String>,
     ) -> Vec<(PathBuf, Vec<Stream>, Vec<Run>)> {
         let mut runs = BTreeMap::<_, Vec<_>>::new();
-        match self
-            .history
-            .write_log
-            .as_ref()
-            .map_or(Ok(Vec::new()), |write_log| write_log.since(cut))
-        {
+        match self.history.write_log.as_ref().map_or(Ok(Vec::new()), |log| log.since(cut)) {
             Ok(all) => all.into_iter().for_each(|run| runs.entry(run.inode).or_default().push(run)),
             Err(error) => lines.push(format!("some output may be repeated: {error}")),
         }

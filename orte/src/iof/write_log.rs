@@ -41,11 +41,8 @@ impl Run {
     fn with(self, bytes: &[u8]) -> Self {
         let mut hasher = Hasher::new_with_initial(self.with_last.1);
         hasher.update(bytes);
-        Self {
-            with_last: (self.with_last.0 + bytes.len() as u32, hasher.finalize()),
-            without_last: self.with_last,
-            ..self
-        }
+        let with_last = (self.with_last.0 + bytes.len() as u32, hasher.finalize());
+        Self { with_last, without_last: self.with_last, ..self }
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -114,10 +111,8 @@ impl WriteLog {
             // The record is wrong if somebody else has written first, or if the write was short.
             if offset != guess || count < piece.len() {
                 self.record(number, old);
-                self.record(
-                    self.count,
-                    Run { inode, offset, ..Run::default() }.with(&piece[..count]),
-                );
+                let actual = Run { inode, offset, ..Run::default() }.with(&piece[..count]);
+                self.record(self.count, actual);
             }
             match written {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
@@ -131,8 +126,7 @@ impl WriteLog {
     /// The runs that were written after a cut.
     pub fn since(&self, cut: u64) -> io::Result<Vec<Run>> {
         let mut runs = Vec::new();
-        for (_, path) in cut_files(&self.directory).into_iter().filter(|cut_file| cut_file.0 >= cut)
-        {
+        for (_, path) in cut_files(&self.directory).into_iter().filter(|it| it.0 >= cut) {
             let cut_file = fs::read(path)?;
             // A kill may have come between the making of the file and the first write.
             let records = cut_file.strip_prefix(MAGIC).or(cut_file.is_empty().then_some(&[]));
@@ -157,8 +151,7 @@ impl WriteLog {
         self.last.insert(run.inode, (number, run));
         self.count = self.count.max(number + 1);
         let at = MAGIC.len() as u64 + number * RECORD as u64;
-        if let Err(error) =
-            self.cut_file().and_then(|cut_file| cut_file.write_all_at(&run.encode(), at))
+        if let Err(error) = self.cut_file().and_then(|file| file.write_all_at(&run.encode(), at))
             && self.failed.replace(self.cut).is_none()
         {
             self.unreported = Some(error);

@@ -11,7 +11,7 @@ use super::range_set::RangeSet;
 use super::record::{Author, Node, Record, State, Volume};
 use crate::sys::inode::Identity;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Name {
     /// What was under the name at the cut.
     pub before: Node,
@@ -186,11 +186,7 @@ impl History {
 
     fn on_naming(&mut self, at: Moment, path: &Path, before: &Node) {
         let before = self.listed_node(before);
-        let first = || Name {
-            before: before.clone(),
-            has_changed: false,
-            provenance: Provenance::default(),
-        };
+        let first = || Name { before: before.clone(), ..Name::default() };
         let name = self.names.entry(path.into()).or_insert_with(first);
         name.provenance.begin(at, &before);
         name.has_changed |= before != name.before;
@@ -275,12 +271,10 @@ impl History {
         let until = last_change(log, may_be_short);
         self.last_change = self.last_change.max(until);
         for &path in &touched.names {
-            let Some(Name { provenance, has_changed, .. }) = self.names.get_mut(path) else {
-                continue;
-            };
-            if may_be_short || provenance.is_open_in(at.log) {
-                provenance.lose_outcome(at.epoch, until);
-                *has_changed = true;
+            let Some(name) = self.names.get_mut(path) else { continue };
+            if may_be_short || name.provenance.is_open_in(at.log) {
+                name.provenance.lose_outcome(at.epoch, until);
+                name.has_changed = true;
             }
         }
         for &file in &touched.files {

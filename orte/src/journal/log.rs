@@ -46,6 +46,7 @@ pub fn store_of(log: &Path, store: u32) -> PathBuf {
     log.with_extension(store.to_string())
 }
 
+#[derive(Default)]
 pub struct Writer {
     pub path: PathBuf,
     /// The file is created for the first record, so that a job which changes nothing leaves no log.
@@ -68,17 +69,7 @@ impl Writer {
     /// job.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
         let next_sync = (is_urgent && FileSystem::is_local(&path)).then(Instant::now);
-        let (file, buffer, unsynced) = Default::default();
-        Self {
-            path,
-            file,
-            buffer,
-            last_time: 0,
-            unsynced,
-            owes_sync: false,
-            is_synced: true,
-            next_sync,
-        }
+        Self { path, next_sync, is_synced: true, ..Self::default() }
     }
 
     /// The writer for the next epoch, which inherits this writer's budget for syncs.
@@ -245,17 +236,8 @@ impl Log {
         while let Some(entry) = unframe(&mut rest)? {
             entries.push(postcard::from_bytes(entry).map_err(io::Error::other)?);
         }
-        let len = (bytes.len() - rest.len()) as u64;
-        Ok(Some(Self {
-            path: path.into(),
-            epoch,
-            author,
-            entries,
-            modified,
-            is_local: FileSystem::is_local(path),
-
-            len,
-        }))
+        let (len, is_local) = ((bytes.len() - rest.len()) as u64, FileSystem::is_local(path));
+        Ok(Some(Self { path: path.into(), epoch, author, entries, modified, is_local, len }))
     }
 
     /// The logs of the epochs from `first` on.

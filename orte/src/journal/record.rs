@@ -31,8 +31,9 @@ impl Author {
 }
 
 /// What a name in a directory stands for.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Node {
+    #[default]
     Absent,
     File(Identity),
     Directory {

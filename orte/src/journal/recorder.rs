@@ -106,16 +106,8 @@ impl Recorder {
         let above = journal.job.ancestors().find(|it| it.exists()).unwrap_or(&journal.job);
         let rest = journal.job.strip_prefix(above).unwrap_or(above);
         let own = (above.canonicalize()?.join(rest), Status::cached(above)?.system);
-        Ok(Self {
-            journal,
-            log,
-            own,
-            systems: HashMap::new(),
-            limit,
-            unlinked: HashMap::new(),
-            names_left: HashMap::new(),
-            epoch: Epoch::default(),
-        })
+        let (systems, unlinked, names_left, epoch) = Default::default();
+        Ok(Self { journal, log, own, systems, limit, unlinked, names_left, epoch })
     }
 
     /// Ends the epoch, and begins one with the log at `next`. A change that is under way stays open
@@ -287,12 +279,8 @@ impl Recorder {
             self.epoch.kept.insert(file, (store, kept));
         }
         let (store, kept) = self.epoch.kept[&file].clone();
-        self.log.announce(Record::Kept {
-            file,
-            store: Some(store),
-            state: status.into(),
-            links: status.links,
-        });
+        let (state, links) = (status.into(), status.links);
+        self.log.announce(Record::Kept { file, store: Some(store), state, links });
         Ok(kept)
     }
 

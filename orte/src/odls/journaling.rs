@@ -41,15 +41,10 @@ impl Journaling {
         let doorbell =
             Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (sender, inbox) = channel();
-        Ok(Self {
-            watch: None,
-            has_run_on: false,
-            has_gap: false,
-            outbox: Outbox(sender, doorbell.clone()),
-            inbox,
-            doorbell: reactor.watch(doorbell, Interest::Read)?,
-            tasks: None,
-        })
+        let outbox = Outbox(sender, doorbell.clone());
+        let doorbell = reactor.watch(doorbell, Interest::Read)?;
+        let (watch, tasks) = (None, None);
+        Ok(Self { watch, has_run_on: false, has_gap: false, outbox, inbox, doorbell, tasks })
     }
 
     /// Prepares to watch the processes of a launch. Returns a warning if they cannot be watched.

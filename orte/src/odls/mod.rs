@@ -92,12 +92,10 @@ impl Host {
     ) -> io::Result<Self> {
         let unique = u128::from_be_bytes(sys::random().map_err(io::Error::other)?);
         let server_name = format!("skein-{unique:032x}");
+        let mark = format!("{}={server_name}", rank::SERVER_VARIABLE);
         Ok(Self {
             // This forks the keeper, which must inherit none of the descriptors that follow.
-            processes: ProcessGroup::new(
-                reactor,
-                format!("{}={server_name}", rank::SERVER_VARIABLE),
-            )?,
+            processes: ProcessGroup::new(reactor, mark)?,
             server: Server::new(reactor, &server_name)?,
             pmi: PmiSockets::new(reactor),
             streams: Streams::new(reactor),
@@ -288,10 +286,9 @@ impl Host {
         let descriptors = raise_descriptor_limit(launch.processes.len() as u64, listeners)?;
         if let Some(setup) = &launch.watch {
             self.events.extend(self.journaling.open(setup).map_err(system)?.map(Event::Unwatched));
-            self.journaling
-                .watch
-                .iter()
-                .for_each(|it| self.processes.set_journal(&setup.job, &it.name));
+            if let Some(watch) = &self.journaling.watch {
+                self.processes.set_journal(&setup.job, &watch.name);
+            }
         }
         let dev_null = File::open("/dev/null").map_err(system)?;
         let pmi_number = pmi_number(descriptors.0);

@@ -146,14 +146,10 @@ impl Server {
             if sys::is_own_user(&stream) {
                 self.last_token += 1;
                 stream.set_nonblocking(true)?;
-                let connection = Connection {
-                    stream: self.group.watch(stream, self.last_token, Interest::Read)?,
-                    received: Vec::new(),
-                    sending: None,
-                    rank: None,
-                    attached: None,
-                    job_socket: None,
-                };
+                let stream = self.group.watch(stream, self.last_token, Interest::Read)?;
+                let (received, sending, rank, attached, job_socket) = Default::default();
+                let connection =
+                    Connection { stream, received, sending, rank, attached, job_socket };
                 self.connections.insert(self.last_token, connection);
             }
         }
@@ -186,9 +182,7 @@ impl Server {
             let Some(mut request) = frame::decode(&mut connection.received, limit)? else { break };
             let joined = connection.rank;
             if let (None, Request::Attach { key, rank }) = (joined, &request) {
-                if self.key != Some(*key)
-                    || !self.members.get(rank).is_some_and(|member| member.taken)
-                {
+                if self.key != Some(*key) || !self.members.get(rank).is_some_and(|it| it.taken) {
                     return Err(ErrorKind::PermissionDenied.into());
                 }
                 connection.attached = Some(*rank);

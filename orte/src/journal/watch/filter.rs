@@ -103,13 +103,8 @@ impl When {
             }
             Self::SharedFile => {
                 let anonymous = jump(BPF_JSET, libc::MAP_ANONYMOUS as u32, 2, 0);
-                vec![
-                    argument(3),
-                    anonymous,
-                    jump(BPF_JSET, libc::MAP_SHARED as u32, 0, 1),
-                    HOLD,
-                    ALLOW,
-                ]
+                let shared = jump(BPF_JSET, libc::MAP_SHARED as u32, 0, 1);
+                vec![argument(3), anonymous, shared, HOLD, ALLOW]
             }
         }
     }
@@ -136,12 +131,8 @@ pub fn program() -> Vec<sock_filter> {
         let body = when.instructions();
         for (at, &call) in calls.iter().enumerate() {
             let others = calls.len() - 1 - at;
-            program.push(jump(
-                BPF_JEQ,
-                call as u32,
-                others,
-                if others == 0 { body.len() } else { 0 },
-            ));
+            let past_body = if others == 0 { body.len() } else { 0 };
+            program.push(jump(BPF_JEQ, call as u32, others, past_body));
         }
         program.extend(body);
     }

@@ -60,10 +60,8 @@ impl Mappings {
     ) -> Vec<(PathBuf, Range<u64>)> {
         let grown = |&(process, file): &(Caller, Identity)| {
             scan(process, file, |area| {
-                let before = area
-                    .range
-                    .contains(&(address as usize))
-                    .then(|| address - area.range.start as u64)?;
+                let is_inside = area.range.contains(&(address as usize));
+                let before = is_inside.then(|| address - area.range.start as u64)?;
                 reach(area, len.saturating_add(before), file, unlinked)
             })
         };

@@ -215,10 +215,8 @@ impl Watch {
             State::Tracking(tracker) => tracker.close(),
             State::Closed(_) => true,
         };
-        self.listeners
-            .iter()
-            .filter(|it| !are_killed && !it.has_no_process(0))
-            .for_each(|it| it.serve_in_background());
+        let in_use = self.listeners.iter().filter(|it| !are_killed && !it.has_no_process(0));
+        in_use.for_each(|it| it.serve_in_background());
         is_complete
     }
 }

@@ -360,10 +360,8 @@ impl Tracker {
         if !self.mappings.is_empty() && lease::now() >= self.until {
             // A mapping that has been announced may not be there yet.
             if self.pending.values().all(|it| i64::from(it.call.0) != libc::SYS_mmap) {
-                self.mappings
-                    .take_unmapped()
-                    .into_iter()
-                    .for_each(|file| self.recorder.end_change(file));
+                let unmapped = self.mappings.take_unmapped();
+                unmapped.into_iter().for_each(|file| self.recorder.end_change(file));
             }
             self.renew();
         }

@@ -22,21 +22,16 @@ const LONGEST_VALUE: u64 = 64 << 10;
 const PLAIN_ACCESS_LIST: usize = 28;
 
 impl Call {
-    pub(super) fn set_metadata_at(
-        &mut self,
-        from: RawFd,
-        index: usize,
-        follows: bool,
-    ) -> io::Result<()> {
+    pub(super) fn set_at(&mut self, from: RawFd, index: usize, follows: bool) -> io::Result<()> {
         let path = self.path(from, index, follows)?;
         match !path.starts_with("/proc") && path.is_symlink() {
             true => Ok(()),
-            false => self.set_metadata(path),
+            false => self.set(path),
         }
     }
 
     /// Adds the effect of a change of a mode, an owner or a time.
-    pub(super) fn set_metadata(&mut self, handle: PathBuf) -> io::Result<()> {
+    pub(super) fn set(&mut self, handle: PathBuf) -> io::Result<()> {
         match Status::cached(&handle)?.kind {
             libc::S_IFREG => self.effects.push(Effect::Set(handle)),
             libc::S_IFDIR | libc::S_IFIFO | libc::S_IFSOCK => {
@@ -67,7 +62,7 @@ impl Call {
                 .iter()
                 .all(|list| list.as_ref().is_none_or(|it| it.len() <= PLAIN_ACCESS_LIST));
         if is_mode {
-            return self.set_metadata(handle);
+            return self.set(handle);
         }
         self.effects.extend((new != old).then_some(Effect::Attributes(handle)));
         Ok(())

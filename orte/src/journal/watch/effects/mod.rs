@@ -130,10 +130,8 @@ impl Call {
             }
             libc::SYS_ioctl => {
                 let [_, _, len, offset] = self.caller.words(c, 4)?[..] else { return Ok(()) };
-                self.change(
-                    own,
-                    offset..if len == 0 { u64::MAX } else { offset.saturating_add(len) },
-                );
+                let end = if len == 0 { u64::MAX } else { offset.saturating_add(len) };
+                self.change(own, offset..end);
             }
             libc::SYS_fallocate
                 if self.has(1, libc::FALLOC_FL_COLLAPSE_RANGE | libc::FALLOC_FL_INSERT_RANGE) =>
@@ -167,28 +165,20 @@ impl Call {
             libc::SYS_renameat => self.rename((first, 1), (self.int(2), 3), 0)?,
             libc::SYS_renameat2 => self.rename((first, 1), (self.int(2), 3), e as u32)?,
 
-            libc::SYS_fchmod | libc::SYS_fchown => self.set_metadata(own)?,
-            libc::SYS_fchmodat => self.set_metadata_at(first, 1, true)?,
-            SYS_FCHMODAT2 | libc::SYS_utimensat => {
-                self.set_metadata_at(first, 1, self.follows(3))?
-            }
-            libc::SYS_fchownat => self.set_metadata_at(first, 1, self.follows(4))?,
+            libc::SYS_fchmod | libc::SYS_fchown => self.set(own)?,
+            libc::SYS_fchmodat => self.set_at(first, 1, true)?,
+            SYS_FCHMODAT2 | libc::SYS_utimensat => self.set_at(first, 1, self.follows(3))?,
+            libc::SYS_fchownat => self.set_at(first, 1, self.follows(4))?,
             libc::SYS_fsetxattr => self.attribute(own, b, Some((c, d)))?,
             libc::SYS_fremovexattr => self.attribute(own, b, None)?,
             libc::SYS_setxattr
             | libc::SYS_lsetxattr
             | libc::SYS_removexattr
             | libc::SYS_lremovexattr => {
-                let path = self.path(
-                    CWD,
-                    0,
-                    matches!(number, libc::SYS_setxattr | libc::SYS_removexattr),
-                )?;
-                self.attribute(
-                    path,
-                    b,
-                    matches!(number, libc::SYS_setxattr | libc::SYS_lsetxattr).then_some((c, d)),
-                )?;
+                let follows = matches!(number, libc::SYS_setxattr | libc::SYS_removexattr);
+                let sets = matches!(number, libc::SYS_setxattr | libc::SYS_lsetxattr);
+                let path = self.path(CWD, 0, follows)?;
+                self.attribute(path, b, sets.then_some((c, d)))?;
             }
             SYS_SETXATTRAT | SYS_REMOVEXATTRAT => {
                 let path = self.path(first, 1, self.follows(2))?;
@@ -223,10 +213,10 @@ impl Call {
             libc::SYS_unlink | libc::SYS_rmdir => self.delete(CWD, 0),
             libc::SYS_rename => self.rename((CWD, 0), (CWD, 1), 0),
             libc::SYS_chmod | libc::SYS_chown | libc::SYS_utime | libc::SYS_utimes => {
-                self.set_metadata_at(CWD, 0, true)
+                self.set_at(CWD, 0, true)
             }
-            libc::SYS_lchown => self.set_metadata_at(CWD, 0, false),
-            libc::SYS_futimesat => self.set_metadata_at(self.int(0), 1, true),
+            libc::SYS_lchown => self.set_at(CWD, 0, false),
+            libc::SYS_futimesat => self.set_at(self.int(0), 1, true),
             libc::SYS_dup2 => self.decode(libc::SYS_dup3),
             _ => Ok(()),
         }
@@ -327,10 +317,8 @@ impl Call {
     fn map(&mut self) -> io::Result<()> {
         let ([_, len, .., offset], descriptor) = (self.arguments, self.int(4));
         if self.caller.description(descriptor)?.flags & libc::O_ACCMODE == libc::O_RDWR {
-            self.effects.push(Effect::Map(
-                self.caller.handle(descriptor),
-                offset..offset.saturating_add(len),
-            ));
+            let range = offset..offset.saturating_add(len);
+            self.effects.push(Effect::Map(self.caller.handle(descriptor), range));
         }
         Ok(())
     }
