@@ -15,6 +15,7 @@ use ompi::core::CallName;
 use ompi::io::Direction;
 use ompi::request::Mode;
 
+use crate::calls::attributes::Holder;
 use crate::calls::buffers::Scope;
 use crate::calls::file::access::{Coordination, Position};
 use crate::calls::requests::OnComplete;

@@ -104,15 +104,33 @@ fn entry(function: &Function, call: &Call) -> String {
         Argument::Constant(path) => path.clone(),
         Argument::Wrapped(variant, name) => format!("{variant}({})", converted(name)),
     });
-    let arguments = arguments.chain(call.asks_width.then(|| function.wide.to_string()));
-    let arguments: Vec<_> = context.map(str::to_owned).into_iter().chain(arguments).collect();
-    let call = format!("{path}({})", arguments.join(", "));
-    let body = match function.result.as_deref() {
-        None => constructing(function, call),
-        Some("_") => format!("{call}.map(drop)"),
-        // The output is checked first, so that a bad one is refused before anything has started.
-        Some(name) => format!("{{ let out = {}; {call}.map(|it| out.set(it)) }}", converted(name)),
+    let mut arguments: Vec<_> =
+        arguments.chain(call.asks_width.then(|| function.wide.to_string())).collect();
+    let own = function.arguments.iter().filter(|it| matches!(it, Argument::Parameter(_))).count();
+    let call = |arguments: &[String]| {
+        let all: Vec<_> = context.into_iter().chain(arguments.iter().map(String::as_str)).collect();
+        format!("{path}({})", all.join(", "))
     };
+    let body = match function.result.as_deref() {
+        None if function.unread => {
+            format!("{{ let _ = ({},); {} }}", arguments[..own].join(", "), call(&arguments[own..]))
+        }
+        None => call(&arguments),
+        Some("_") => format!("{}.map(drop)", call(&arguments)),
+        // The output is checked before the call, so that a bad one is refused before anything has
+        // started. A form's output is checked first, and any other after the function's parameters.
+        Some(name) if function.forms.is_some() => {
+            let (out, call) = (converted(name), call(&arguments));
+            format!("{{ let out = {out}; {call}.map(|it| out.set(it)) }}")
+        }
+        Some(name) => {
+            arguments.insert(own, converted(name));
+            let passed = (0..arguments.len()).filter(|&at| at != own).map(|at| format!("all.{at}"));
+            let (all, call) = (arguments.join(", "), call(&passed.collect::<Vec<_>>()));
+            format!("{{ let all = ({all},); {call}.map(|it| all.{own}.set(it)) }}")
+        }
+    };
+    let body = constructing(function, body);
     format!("\nentry!({head} on {comm}, {style}\n    {body});\n")
 }
 

@@ -38,7 +38,9 @@ pub struct Function {
     /// The output parameter that gets the hand-written function's result, or `_` to drop the result.
     pub result: Option<String>,
     /// The set of `forms.txt` that this line asks for.
-    forms: Option<String>,
+    pub forms: Option<String>,
+    /// Whether the parameters are only checked, and not passed to the hand-written function.
+    pub unread: bool,
     /// Whether this is a generated `_c` twin.
     pub wide: bool,
     pub variadic: bool,
@@ -189,6 +191,7 @@ impl Function {
             arguments: Vec::new(),
             result: None,
             forms: None,
+            unread: false,
             wide: false,
             variadic: false,
             mpich_only: false,
@@ -199,6 +202,7 @@ impl Function {
             match (word, &mut extras) {
                 ("...", _) => function.variadic = true,
                 ("@mpich", _) => function.mpich_only = true,
+                ("@unread", _) => function.unread = true,
                 ("->", _) => function.returns = Some(Kind::named(operand()?)?),
                 ("=", _) => function.served_by = rust_name(operand()?),
                 ("=>", _) => function.result = Some(operand()?.to_owned()),

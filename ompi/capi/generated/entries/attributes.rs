@@ -10,7 +10,7 @@ entry!("MPI_Attr_put" (comm: u32, keyval: i32, attribute_val: usize) on comm, en
     calls::attributes::set_attr(mpi, args::value::<CommId>(abi, arg!(comm))?, keyval, attribute_val));
 
 entry!("MPI_Comm_create_keyval" (comm_copy_attr_fn: usize, comm_delete_attr_fn: usize, comm_keyval: *mut u8, extra_state: usize) on 0, entered |abi, mpi|
-    calls::attributes::comm_create_keyval(mpi, CopyFn::new(abi, comm_copy_attr_fn), DeleteFn::new(abi, comm_delete_attr_fn), Out::<i32>::new(abi, arg!(comm_keyval), 4)?, extra_state));
+    calls::attributes::create_keyval(mpi, CopyFn::new(abi, comm_copy_attr_fn), DeleteFn::new(abi, comm_delete_attr_fn), Out::<i32>::new(abi, arg!(comm_keyval), 4)?, extra_state, CommId::keys));
 
 entry!("MPI_Comm_delete_attr" (comm: u32, comm_keyval: i32) on comm, entered |abi, mpi|
     calls::attributes::delete_attr(mpi, args::value::<CommId>(abi, arg!(comm))?, comm_keyval));
@@ -22,7 +22,7 @@ entry!("MPI_Comm_get_attr" (comm: u32, comm_keyval: i32, attribute_val: *mut u8,
     calls::attributes::comm_get_attr(mpi, args::value::<CommId>(abi, arg!(comm))?, comm_keyval, Out::<usize>::new(abi, arg!(attribute_val), 8)?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Comm_get_name" (comm: u32, comm_name: *mut u8, resultlen: *mut u8) on comm, entered |abi, mpi|
-    calls::names::comm_get_name(mpi, args::nullable::<CommId>(abi, comm), Text::new(arg!(comm_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?));
+    { let all = (args::nullable::<CommId>(abi, comm), Text::new(arg!(comm_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?,); calls::names::comm_get_name(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_Comm_set_attr" (comm: u32, comm_keyval: i32, attribute_val: usize) on comm, entered |abi, mpi|
     calls::attributes::set_attr(mpi, args::value::<CommId>(abi, arg!(comm))?, comm_keyval, attribute_val));
@@ -31,13 +31,13 @@ entry!("MPI_Comm_set_name" (comm: u32, comm_name: *mut u8) on comm, entered |abi
     calls::names::comm_set_name(mpi, args::value::<CommId>(abi, arg!(comm))?, args::string(arg!(comm_name))?));
 
 entry!("MPI_Keyval_create" (copy_fn: usize, delete_fn: usize, keyval: *mut u8, extra_state: usize) on 0, entered |abi, mpi|
-    calls::attributes::comm_create_keyval(mpi, CopyFn::new(abi, copy_fn), DeleteFn::new(abi, delete_fn), Out::<i32>::new(abi, arg!(keyval), 4)?, extra_state));
+    calls::attributes::create_keyval(mpi, CopyFn::new(abi, copy_fn), DeleteFn::new(abi, delete_fn), Out::<i32>::new(abi, arg!(keyval), 4)?, extra_state, CommId::keys));
 
 entry!("MPI_Keyval_free" (keyval: *mut u8) on 0, entered |abi, mpi|
     calls::attributes::comm_free_keyval(mpi, Out::<i32>::new(abi, arg!(keyval), 4)?));
 
 entry!("MPI_Type_create_keyval" (type_copy_attr_fn: usize, type_delete_attr_fn: usize, type_keyval: *mut u8, extra_state: usize) on 0, entered |abi, mpi|
-    calls::attributes::type_create_keyval(mpi, CopyFn::new(abi, type_copy_attr_fn), DeleteFn::new(abi, type_delete_attr_fn), Out::<i32>::new(abi, arg!(type_keyval), 4)?, extra_state));
+    calls::attributes::create_keyval(mpi, CopyFn::new(abi, type_copy_attr_fn), DeleteFn::new(abi, type_delete_attr_fn), Out::<i32>::new(abi, arg!(type_keyval), 4)?, extra_state, TypeId::keys));
 
 entry!("MPI_Type_delete_attr" (datatype: u32, type_keyval: i32) on 0, entered |abi, mpi|
     calls::attributes::delete_attr(mpi, args::value::<TypeId>(abi, arg!(datatype))?, type_keyval));
@@ -49,7 +49,7 @@ entry!("MPI_Type_get_attr" (datatype: u32, type_keyval: i32, attribute_val: *mut
     calls::attributes::type_get_attr(mpi, args::value::<TypeId>(abi, arg!(datatype))?, type_keyval, Out::<usize>::new(abi, arg!(attribute_val), 8)?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Type_get_name" (datatype: u32, type_name: *mut u8, resultlen: *mut u8) on 0, entered |abi, mpi|
-    calls::names::type_get_name(mpi, args::nullable::<TypeId>(abi, datatype), Text::new(arg!(type_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?));
+    { let all = (args::nullable::<TypeId>(abi, datatype), Text::new(arg!(type_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?,); calls::names::type_get_name(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_Type_set_attr" (datatype: u32, type_keyval: i32, attribute_val: usize) on 0, entered |abi, mpi|
     calls::attributes::set_attr(mpi, args::value::<TypeId>(abi, arg!(datatype))?, type_keyval, attribute_val));
@@ -58,7 +58,7 @@ entry!("MPI_Type_set_name" (datatype: u32, type_name: *mut u8) on 0, entered |ab
     calls::names::type_set_name(mpi, args::value::<TypeId>(abi, arg!(datatype))?, args::string(arg!(type_name))?));
 
 entry!("MPI_Win_create_keyval" (win_copy_attr_fn: usize, win_delete_attr_fn: usize, win_keyval: *mut u8, extra_state: usize) on 0, entered |abi, mpi|
-    calls::attributes::win_create_keyval(mpi, CopyFn::new(abi, win_copy_attr_fn), DeleteFn::new(abi, win_delete_attr_fn), Out::<i32>::new(abi, arg!(win_keyval), 4)?, extra_state));
+    calls::attributes::create_keyval(mpi, CopyFn::new(abi, win_copy_attr_fn), DeleteFn::new(abi, win_delete_attr_fn), Out::<i32>::new(abi, arg!(win_keyval), 4)?, extra_state, WinId::keys));
 
 entry!("MPI_Win_delete_attr" (win: u32, win_keyval: i32) on win, entered |abi, mpi|
     calls::attributes::delete_attr(mpi, args::value::<WinId>(abi, arg!(win))?, win_keyval));
@@ -70,7 +70,7 @@ entry!("MPI_Win_get_attr" (win: u32, win_keyval: i32, attribute_val: *mut u8, fl
     calls::attributes::win_get_attr(mpi, args::value::<WinId>(abi, arg!(win))?, win_keyval, Out::<usize>::new(abi, arg!(attribute_val), 8)?, Out::<bool>::new(abi, arg!(flag), 4)?));
 
 entry!("MPI_Win_get_name" (win: u32, win_name: *mut u8, resultlen: *mut u8) on win, entered |abi, mpi|
-    calls::names::win_get_name(mpi, args::nullable::<WinId>(abi, win), Text::new(arg!(win_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?));
+    { let all = (args::nullable::<WinId>(abi, win), Text::new(arg!(win_name)), Out::<i32>::new(abi, arg!(resultlen), 4)?,); calls::names::win_get_name(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_Win_set_attr" (win: u32, win_keyval: i32, attribute_val: usize) on win, entered |abi, mpi|
     calls::attributes::set_attr(mpi, args::value::<WinId>(abi, arg!(win))?, win_keyval, attribute_val));

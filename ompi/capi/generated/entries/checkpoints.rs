@@ -4,10 +4,10 @@ entry!("MPIX_Checkpoint" () on 0, entered |abi, mpi|
     calls::checkpoint::mpix_checkpoint(mpi));
 
 entry!("MPIX_Checkpoint_poll" (taken: *mut u8) on 0, entered |abi, mpi|
-    calls::checkpoint::mpix_checkpoint_poll(mpi, Out::<bool>::new(abi, arg!(taken), 4)?));
+    { let all = (Out::<bool>::new(abi, arg!(taken), 4)?,); calls::checkpoint::mpix_checkpoint_poll(mpi).map(|it| all.0.set(it)) });
 
 entry!("MPIX_Checkpoint_protect" (name: *mut u8, buffer: *mut u8, bytes: i64) on 0, entered |abi, mpi|
     calls::checkpoint::mpix_checkpoint_protect(mpi, args::string(arg!(name))?, args::bytes(abi, arg!(buffer), arg!(bytes))?));
 
 entry!("MPIX_Checkpoint_restore" (restored: *mut u8) on 0, entered |abi, mpi|
-    calls::checkpoint::mpix_checkpoint_restore(mpi, Out::<bool>::new(abi, arg!(restored), 4)?));
+    { let all = (Out::<bool>::new(abi, arg!(restored), 4)?,); calls::checkpoint::mpix_checkpoint_restore(mpi).map(|it| all.0.set(it)) });

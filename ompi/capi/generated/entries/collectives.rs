@@ -316,7 +316,7 @@ entry!("MPI_Neighbor_alltoallw_init_c" (sendbuf: *mut u8, sendcounts: *mut u8, s
     { let out = Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?; calls::collective::neighbor_alltoallv(mpi, Blocks::new(arg!(sendbuf), Unsized::<usize>::new(abi, arg!(sendcounts), 8), Unsized::<isize>::new(abi, arg!(sdispls), 8), BlockTypes::Each(Unsized::<TypeId>::new(abi, arg!(sendtypes), abi.handle_width()))), Blocks::new(arg!(recvbuf), Unsized::<usize>::new(abi, arg!(recvcounts), 8), Unsized::<isize>::new(abi, arg!(rdispls), 8), BlockTypes::Each(Unsized::<TypeId>::new(abi, arg!(recvtypes), abi.handle_width()))), args::value::<CommId>(abi, arg!(comm))?, Deferred::Persistent).map(|it| out.set(it)) });
 
 entry!("MPI_Op_commutative" (op: u32, commute: *mut u8) on 0, entered |abi, mpi|
-    calls::operations::op_commutative(mpi, args::value::<OpId>(abi, arg!(op))?, Out::<bool>::new(abi, arg!(commute), 4)?));
+    { let all = (args::value::<OpId>(abi, arg!(op))?, Out::<bool>::new(abi, arg!(commute), 4)?,); calls::operations::op_commutative(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_Op_create" (user_fn: usize, commute: i32, op: *mut u8) on 0, entered |abi, mpi|
     raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::op_create(mpi, UserFn::new(abi, user_fn), args::value::<bool>(abi, arg!(commute))?, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));

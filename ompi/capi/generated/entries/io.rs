@@ -7,97 +7,97 @@ entry!("MPI_File_delete" (filename: *mut u8, info: u32) on 0, entered |abi, mpi|
     calls::file::file_delete(mpi, args::string(arg!(filename))?, args::nullable::<InfoId>(abi, info)));
 
 entry!("MPI_File_get_amode" (fh: u32, amode: *mut u8) on fh, entered |abi, mpi|
-    calls::file::file_get_amode(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<i32>::new(abi, arg!(amode), 4)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<i32>::new(abi, arg!(amode), 4)?,); calls::file::file_get_amode(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_File_get_atomicity" (fh: u32, flag: *mut u8) on fh, entered |abi, mpi|
-    calls::file::file_get_atomicity(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<bool>::new(abi, arg!(flag), 4)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<bool>::new(abi, arg!(flag), 4)?,); calls::file::file_get_atomicity(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_File_get_byte_offset" (fh: u32, offset: i64, disp: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_byte_offset(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Out::<isize>::new(abi, arg!(disp), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, args::value::<isize>(abi, arg!(offset))?, Out::<isize>::new(abi, arg!(disp), 8)?,); calls::file::view::file_get_byte_offset(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_get_group" (fh: u32, group: *mut u8) on fh, entered |abi, mpi|
-    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::file::file_get_group(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?,); calls::file::file_get_group(mpi, all.0).map(|it| all.1.set(it)) }));
 
 entry!("MPI_File_get_info" (fh: u32, info_used: *mut u8) on fh, entered |abi, mpi|
-    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::file::file_get_info(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?,); calls::file::file_get_info(mpi, all.0).map(|it| all.1.set(it)) }));
 
 entry!("MPI_File_get_position" (fh: u32, offset: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_position(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(offset), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(offset), 8)?,); calls::file::view::file_get_position(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_File_get_position_shared" (fh: u32, offset: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_position_shared(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(offset), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(offset), 8)?,); calls::file::view::file_get_position_shared(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_File_get_size" (fh: u32, size: *mut u8) on fh, entered |abi, mpi|
-    calls::file::file_get_size(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(size), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(size), 8)?,); calls::file::file_get_size(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_File_get_type_extent" (fh: u32, datatype: u32, extent: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_type_extent(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<TypeId>(abi, arg!(datatype))?, Out::<isize>::new(abi, arg!(extent), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, args::value::<TypeId>(abi, arg!(datatype))?, Out::<isize>::new(abi, arg!(extent), 8)?,); calls::file::view::file_get_type_extent(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_get_type_extent_c" (fh: u32, datatype: u32, extent: *mut u8) on fh, entered |abi, mpi|
-    calls::file::view::file_get_type_extent(mpi, args::value::<FileId>(abi, arg!(fh))?, args::value::<TypeId>(abi, arg!(datatype))?, Out::<isize>::new(abi, arg!(extent), 8)?));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, args::value::<TypeId>(abi, arg!(datatype))?, Out::<isize>::new(abi, arg!(extent), 8)?,); calls::file::view::file_get_type_extent(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_get_view" (fh: u32, disp: *mut u8, etype: *mut u8, filetype: *mut u8, datarep: *mut u8) on fh, entered |abi, mpi|
     raise::constructing(abi, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width()), None, || calls::file::view::file_get_view(mpi, args::value::<FileId>(abi, arg!(fh))?, Out::<isize>::new(abi, arg!(disp), 8)?, Out::<TypeId>::new(abi, arg!(etype), abi.handle_width())?, Out::<TypeId>::new(abi, arg!(filetype), abi.handle_width())?, Text::new(arg!(datarep)))));
 
 entry!("MPI_File_iread" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual,); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Individual,); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iread_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Read, Position::Shared,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_all" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual,); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_all_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Individual,); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_at" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_at_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_at_all" (fh: u32, offset: i64, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_at_all_c" (fh: u32, offset: i64, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess_all(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?)));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::At(args::value::<isize>(abi, arg!(offset))?),); calls::file::access::file_iaccess_all(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_shared" (fh: u32, buf: *mut u8, count: i32, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_iwrite_shared_c" (fh: u32, buf: *mut u8, count: i64, datatype: u32, request: *mut u8) on fh, entered |abi, mpi|
-    calls::file::access::file_iaccess(mpi, args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared));
+    { let all = (args::value::<FileId>(abi, arg!(fh))?, Data::new(arg!(buf), arg!(count), arg!(datatype)), Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Direction::Write, Position::Shared,); calls::file::access::file_iaccess(mpi, all.0, all.1, all.3, all.4).map(|it| all.2.set(it)) });
 
 entry!("MPI_File_open" (comm: u32, filename: *mut u8, amode: i32, info: u32, fh: *mut u8) on comm, entered |abi, mpi|
     raise::constructing(abi, Out::<FileId>::new(abi, arg!(fh), 8), None, || calls::file::file_open(mpi, args::value::<CommId>(abi, arg!(comm))?, args::string(arg!(filename))?, amode, args::nullable::<InfoId>(abi, info), Out::<FileId>::new(abi, arg!(fh), 8)?)));

@@ -28,7 +28,7 @@ entry!("MPIX_File_create_errhandler_x" (errhandler_fn: usize, destructor_fn: usi
     raise::constructing(abi, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width()), None, || calls::errors::mpix_comm_create_errhandler_x(ErrorFn::new(abi, errhandler_fn), DestructorFn::new(abi, destructor_fn), extra_state, Out::<ErrhandlerId>::new(abi, arg!(errhandler), abi.handle_width())?)));
 
 entry!("MPIX_GPU_query_support" (gpu_type: i32, is_supported: *mut u8) on 0, anytime |abi|
-    calls::hardware::mpix_gpu_query_support(gpu_type, Out::<bool>::new(abi, arg!(is_supported), 4)?));
+    { let all = (gpu_type, Out::<bool>::new(abi, arg!(is_supported), 4)?,); calls::hardware::mpix_gpu_query_support(all.0).map(|it| all.1.set(it)) });
 
 entry!("MPIX_Op_create_x" (user_fn: usize, destructor_fn: usize, commute: i32, extra_state: usize, op: *mut u8) on 0, entered |abi, mpi|
     raise::constructing(abi, Out::<OpId>::new(abi, arg!(op), abi.handle_width()), None, || calls::operations::mpix_op_create_x(mpi, UserFn::new(abi, user_fn), DestructorFn::new(abi, destructor_fn), args::value::<bool>(abi, arg!(commute))?, extra_state, Out::<OpId>::new(abi, arg!(op), abi.handle_width())?)));

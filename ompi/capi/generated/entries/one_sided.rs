@@ -103,10 +103,10 @@ entry!("MPI_Win_free" (win: *mut u8) on 0, entered |abi, mpi|
     calls::windows::win_free(mpi, Out::<WinId>::new(abi, arg!(win), abi.handle_width())?));
 
 entry!("MPI_Win_get_group" (win: u32, group: *mut u8) on win, entered |abi, mpi|
-    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || calls::windows::win_get_group(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?)));
+    raise::constructing(abi, Out::<GroupId>::new(abi, arg!(group), abi.handle_width()), None, || { let all = (args::value::<WinId>(abi, arg!(win))?, Out::<GroupId>::new(abi, arg!(group), abi.handle_width())?,); calls::windows::win_get_group(mpi, all.0).map(|it| all.1.set(it)) }));
 
 entry!("MPI_Win_get_info" (win: u32, info_used: *mut u8) on win, entered |abi, mpi|
-    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::windows::win_get_info(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || { let all = (args::value::<WinId>(abi, arg!(win))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?,); calls::windows::win_get_info(mpi, all.0).map(|it| all.1.set(it)) }));
 
 entry!("MPI_Win_lock" (lock_type: i32, rank: i32, assert: i32, win: u32) on win, entered |abi, mpi|
     calls::windows::win_lock(mpi, lock_type, args::value::<Peer>(abi, arg!(rank))?, assert, args::value::<WinId>(abi, arg!(win))?));
@@ -133,7 +133,7 @@ entry!("MPI_Win_sync" (win: u32) on win, entered |abi, mpi|
     calls::windows::win_sync(mpi, args::value::<WinId>(abi, arg!(win))?));
 
 entry!("MPI_Win_test" (win: u32, flag: *mut u8) on win, entered |abi, mpi|
-    calls::windows::win_test(mpi, args::value::<WinId>(abi, arg!(win))?, Out::<bool>::new(abi, arg!(flag), 4)?));
+    { let all = (args::value::<WinId>(abi, arg!(win))?, Out::<bool>::new(abi, arg!(flag), 4)?,); calls::windows::win_test(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_Win_unlock" (rank: i32, win: u32) on win, entered |abi, mpi|
     calls::windows::win_unlock(mpi, args::value::<Peer>(abi, arg!(rank))?, args::value::<WinId>(abi, arg!(win))?));

@@ -7,10 +7,10 @@ entry!("MPI_Bsend_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Buffered));
 
 entry!("MPI_Bsend_init" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Buffered));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Buffered,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Bsend_init_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Buffered));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Buffered,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Buffer_attach" (buffer: usize, size: i32) on 0, entered |abi, mpi|
     calls::buffers::buffer_attach(mpi, buffer, args::size(arg!(size), ErrorClass::Count)?, Scope::Process));
@@ -28,7 +28,7 @@ entry!("MPI_Buffer_flush" () on 0, entered |abi, mpi|
     calls::buffers::buffer_flush(mpi, Scope::Process));
 
 entry!("MPI_Buffer_iflush" (request: *mut u8) on 0, entered |abi, mpi|
-    calls::buffers::buffer_iflush(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Process));
+    { let all = (Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Process,); calls::buffers::buffer_iflush(mpi, all.1).map(|it| all.0.set(it)) });
 
 entry!("MPI_Comm_attach_buffer" (comm: u32, buffer: usize, size: i32) on comm, entered |abi, mpi|
     calls::buffers::buffer_attach(mpi, buffer, args::size(arg!(size), ErrorClass::Count)?, Scope::Comm(args::value::<CommId>(abi, arg!(comm))?)));
@@ -46,7 +46,7 @@ entry!("MPI_Comm_flush_buffer" (comm: u32) on comm, entered |abi, mpi|
     calls::buffers::buffer_flush(mpi, Scope::Comm(args::value::<CommId>(abi, arg!(comm))?)));
 
 entry!("MPI_Comm_iflush_buffer" (comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::buffers::buffer_iflush(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Comm(args::value::<CommId>(abi, arg!(comm))?)));
+    { let all = (Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Comm(args::value::<CommId>(abi, arg!(comm))?),); calls::buffers::buffer_iflush(mpi, all.1).map(|it| all.0.set(it)) });
 
 entry!("MPI_Ibsend" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, hot |abi, mpi|
     calls::point_to_point::isend(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Buffered));
@@ -121,10 +121,10 @@ entry!("MPI_Recv_c" (buf: *mut u8, count: i64, datatype: u32, source: i32, tag: 
     calls::point_to_point::recv(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_Recv_init" (buf: *mut u8, count: i32, datatype: u32, source: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::recv_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?,); calls::point_to_point::recv_init(mpi, all.0, all.1, all.2, all.3).map(|it| all.4.set(it)) });
 
 entry!("MPI_Recv_init_c" (buf: *mut u8, count: i64, datatype: u32, source: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::recv_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?,); calls::point_to_point::recv_init(mpi, all.0, all.1, all.2, all.3).map(|it| all.4.set(it)) });
 
 entry!("MPI_Rsend" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32) on comm, hot |abi, mpi|
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Standard));
@@ -133,10 +133,10 @@ entry!("MPI_Rsend_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Standard));
 
 entry!("MPI_Rsend_init" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Rsend_init_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Send" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32) on comm, after send |abi, mpi|
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Standard));
@@ -145,10 +145,10 @@ entry!("MPI_Send_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i3
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Standard));
 
 entry!("MPI_Send_init" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Send_init_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Standard,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Sendrecv" (sendbuf: *mut u8, sendcount: i32, sendtype: u32, dest: i32, sendtag: i32, recvbuf: *mut u8, recvcount: i32, recvtype: u32, source: i32, recvtag: i32, comm: u32, status: *mut u8) on comm, hot |abi, mpi|
     calls::point_to_point::sendrecv(mpi, Data::new(arg!(sendbuf), arg!(sendcount), arg!(sendtype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(sendtag))?, Data::new(arg!(recvbuf), arg!(recvcount), arg!(recvtype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(source))?, args::value::<Tag>(abi, arg!(recvtag))?, args::value::<CommId>(abi, arg!(comm))?, StatusOut::new(abi, arg!(status))?));
@@ -178,7 +178,7 @@ entry!("MPI_Session_flush_buffer" (session: u32) on session, entered |abi, mpi|
     calls::buffers::buffer_flush(mpi, Scope::Session(args::value::<SessionId>(abi, arg!(session))?)));
 
 entry!("MPI_Session_iflush_buffer" (session: u32, request: *mut u8) on session, entered |abi, mpi|
-    calls::buffers::buffer_iflush(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Session(args::value::<SessionId>(abi, arg!(session))?)));
+    { let all = (Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Scope::Session(args::value::<SessionId>(abi, arg!(session))?),); calls::buffers::buffer_iflush(mpi, all.1).map(|it| all.0.set(it)) });
 
 entry!("MPI_Ssend" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32) on comm, hot |abi, mpi|
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Synchronous));
@@ -187,7 +187,7 @@ entry!("MPI_Ssend_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i
     calls::point_to_point::send(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Mode::Synchronous));
 
 entry!("MPI_Ssend_init" (buf: *mut u8, count: i32, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Synchronous));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Synchronous,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });
 
 entry!("MPI_Ssend_init_c" (buf: *mut u8, count: i64, datatype: u32, dest: i32, tag: i32, comm: u32, request: *mut u8) on comm, entered |abi, mpi|
-    calls::point_to_point::send_init(mpi, Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Synchronous));
+    { let all = (Data::new(arg!(buf), arg!(count), arg!(datatype)).buffer(mpi)?, args::value::<Peer>(abi, arg!(dest))?, args::value::<Tag>(abi, arg!(tag))?, args::value::<CommId>(abi, arg!(comm))?, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Mode::Synchronous,); calls::point_to_point::send_init(mpi, all.0, all.1, all.2, all.3, all.5).map(|it| all.4.set(it)) });

@@ -7,7 +7,7 @@ entry!("MPI_Grequest_complete" (request: u32) on 0, entered |abi, mpi|
     calls::generalized::grequest_complete(mpi, args::value::<RequestId>(abi, arg!(request))?));
 
 entry!("MPI_Grequest_start" (query_fn: usize, free_fn: usize, cancel_fn: usize, extra_state: usize, request: *mut u8) on 0, entered |abi, mpi|
-    calls::generalized::grequest_start(mpi, GrequestFn::new(abi, query_fn), GrequestFn::new(abi, free_fn), GrequestFn::new(abi, cancel_fn), extra_state, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
+    { let all = (GrequestFn::new(abi, query_fn), GrequestFn::new(abi, free_fn), GrequestFn::new(abi, cancel_fn), extra_state, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?,); calls::generalized::grequest_start(mpi, all.0, all.1, all.2, all.3).map(|it| all.4.set(it)) });
 
 entry!("MPI_Request_free" (request: *mut u8) on 0, entered |abi, mpi|
     calls::requests::request_free(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?));
@@ -31,13 +31,13 @@ entry!("MPI_Startall" (count: i32, array_of_requests: *mut u8) on 0, entered |ab
     calls::requests::startall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?));
 
 entry!("MPI_Status_get_error" (status: *mut u8, error: *mut u8) on 0, anytime |abi|
-    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(error), 4)?, Field::Error));
+    { let all = (CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(error), 4)?, Field::Error,); calls::status::status_get(all.0, all.2).map(|it| all.1.set(it)) });
 
 entry!("MPI_Status_get_source" (status: *mut u8, source: *mut u8) on 0, anytime |abi|
-    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(source), 4)?, Field::Source));
+    { let all = (CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(source), 4)?, Field::Source,); calls::status::status_get(all.0, all.2).map(|it| all.1.set(it)) });
 
 entry!("MPI_Status_get_tag" (status: *mut u8, tag: *mut u8) on 0, anytime |abi|
-    calls::status::status_get(CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(tag), 4)?, Field::Tag));
+    { let all = (CStatus::new(abi, arg!(status))?, Out::<i32>::new(abi, arg!(tag), 4)?, Field::Tag,); calls::status::status_get(all.0, all.2).map(|it| all.1.set(it)) });
 
 entry!("MPI_Status_set_cancelled" (status: *mut u8, flag: i32) on 0, anytime |abi|
     calls::status::status_set_cancelled(CStatus::new(abi, arg!(status))?, args::value::<bool>(abi, arg!(flag))?));
@@ -55,7 +55,7 @@ entry!("MPI_Test" (request: *mut u8, flag: *mut u8, status: *mut u8) on 0, enter
     calls::requests::test(mpi, Out::<RequestId>::new(abi, arg!(request), abi.handle_width())?, Out::<bool>::new(abi, arg!(flag), 4)?, StatusOut::new(abi, arg!(status))?));
 
 entry!("MPI_Test_cancelled" (status: *mut u8, flag: *mut u8) on 0, anytime |abi|
-    calls::status::test_cancelled(CStatus::new(abi, arg!(status))?, Out::<bool>::new(abi, arg!(flag), 4)?));
+    { let all = (CStatus::new(abi, arg!(status))?, Out::<bool>::new(abi, arg!(flag), 4)?,); calls::status::test_cancelled(all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_Testall" (count: i32, array_of_requests: *mut u8, flag: *mut u8, array_of_statuses: *mut u8) on 0, entered |abi, mpi|
     calls::requests::testall(mpi, Unsized::<RequestId>::new(abi, arg!(array_of_requests), abi.handle_width()).with_len(args::size(arg!(count), ErrorClass::Count)?)?, Out::<bool>::new(abi, arg!(flag), 4)?, Statuses::new(abi, arg!(array_of_statuses), args::size(arg!(count), ErrorClass::Count)?)?, OnComplete::Finish));

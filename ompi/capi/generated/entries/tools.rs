@@ -4,7 +4,7 @@ entry!("MPI_T_category_changed" (update_number: *mut u8) on 0, anytime |abi|
     calls::tools::categories::t_category_changed(abi, Out::<i32>::new(abi, arg!(update_number), 4)?));
 
 entry!("MPI_T_category_get_categories" (cat_index: i32, len: i32, indices: *mut u8) on 0, anytime |abi|
-    calls::tools::categories::t_category_get_categories(abi, cat_index, len, Unsized::<i32>::new(abi, arg!(indices), 4)));
+    calls::tools::categories::t_category_get_events(abi, cat_index, len, Unsized::<i32>::new(abi, arg!(indices), 4)));
 
 entry!("MPI_T_category_get_cvars" (cat_index: i32, len: i32, indices: *mut u8) on 0, anytime |abi|
     calls::tools::categories::t_category_get_cvars(abi, cat_index, len, Unsized::<i32>::new(abi, arg!(indices), 4)));
@@ -55,49 +55,49 @@ entry!("MPI_T_enum_get_item" (enumtype: i64, index: i32, value: *mut u8, name: *
     calls::tools::control::t_enum_get_item(abi, args::value::<usize>(abi, arg!(enumtype))?, index, Out::<i32>::new(abi, arg!(value), 4).ok(), Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok()));
 
 entry!("MPI_T_event_callback_get_info" (event_registration: i64, cb_safety: i64, info_used: *mut u8) on 0, anytime |abi|
-    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::tools::events::t_event_callback_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || { let _ = (args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) }));
 
 entry!("MPI_T_event_callback_set_info" (event_registration: i64, cb_safety: i64, info: u32) on 0, anytime |abi|
-    calls::tools::events::t_event_callback_set_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, args::nullable::<InfoId>(abi, info)));
+    { let _ = (args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, args::nullable::<InfoId>(abi, info),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_copy" (event_instance: i64, buffer: usize) on 0, anytime |abi|
-    calls::tools::events::t_event_copy(abi, args::value::<usize>(abi, arg!(event_instance))?, buffer));
+    { let _ = (args::value::<usize>(abi, arg!(event_instance))?, buffer,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_get_index" (name: *mut u8, event_index: *mut u8) on 0, anytime |abi|
     calls::tools::events::t_event_get_index(abi, args::string(arg!(name))?, Out::<i32>::new(abi, arg!(event_index), 4)?));
 
 entry!("MPI_T_event_get_info" (event_index: i32, name: *mut u8, name_len: *mut u8, verbosity: *mut u8, array_of_datatypes: *mut u8, array_of_displacements: *mut u8, num_elements: *mut u8, enumtype: *mut u8, info: *mut u8, desc: *mut u8, desc_len: *mut u8, bind: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_get_info(abi, event_index, Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok(), Out::<i32>::new(abi, arg!(verbosity), 4).ok(), Unsized::<TypeId>::new(abi, arg!(array_of_datatypes), abi.handle_width()), Unsized::<isize>::new(abi, arg!(array_of_displacements), 8), Out::<i32>::new(abi, arg!(num_elements), 4).ok(), Out::<usize>::new(abi, arg!(enumtype), 8).ok(), Out::<InfoId>::new(abi, arg!(info), abi.handle_width()).ok(), Text::new(arg!(desc)), Out::<i32>::new(abi, arg!(desc_len), 4).ok(), Out::<i32>::new(abi, arg!(bind), 4).ok()));
+    { let _ = (event_index, Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok(), Out::<i32>::new(abi, arg!(verbosity), 4).ok(), Unsized::<TypeId>::new(abi, arg!(array_of_datatypes), abi.handle_width()), Unsized::<isize>::new(abi, arg!(array_of_displacements), 8), Out::<i32>::new(abi, arg!(num_elements), 4).ok(), Out::<usize>::new(abi, arg!(enumtype), 8).ok(), Out::<InfoId>::new(abi, arg!(info), abi.handle_width()).ok(), Text::new(arg!(desc)), Out::<i32>::new(abi, arg!(desc_len), 4).ok(), Out::<i32>::new(abi, arg!(bind), 4).ok(),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_INDEX) });
 
 entry!("MPI_T_event_get_num" (num_events: *mut u8) on 0, anytime |abi|
     calls::tools::events::t_event_get_num(abi, Out::<i32>::new(abi, arg!(num_events), 4)?));
 
 entry!("MPI_T_event_get_source" (event_instance: i64, source_index: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_get_source(abi, args::value::<usize>(abi, arg!(event_instance))?, Out::<i32>::new(abi, arg!(source_index), 4)?));
+    { let _ = (args::value::<usize>(abi, arg!(event_instance))?, Out::<i32>::new(abi, arg!(source_index), 4)?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_get_timestamp" (event_instance: i64, event_timestamp: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_get_timestamp(abi, args::value::<usize>(abi, arg!(event_instance))?, Out::<usize>::new(abi, arg!(event_timestamp), 8)?));
+    { let _ = (args::value::<usize>(abi, arg!(event_instance))?, Out::<usize>::new(abi, arg!(event_timestamp), 8)?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_handle_alloc" (event_index: i32, obj_handle: usize, info: u32, event_registration: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_event_handle_alloc(abi, event_index, obj_handle, args::nullable::<InfoId>(abi, info), Out::<usize>::new(abi, arg!(event_registration), 8)?));
+    { let _ = (event_index, obj_handle, args::nullable::<InfoId>(abi, info), Out::<usize>::new(abi, arg!(event_registration), 8)?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_INDEX) });
 
 entry!("MPI_T_event_handle_free" (event_registration: i64, user_data: usize, free_cb_function: usize) on 0, anytime |abi|
-    calls::tools::events::t_event_handle_free(abi, args::value::<usize>(abi, arg!(event_registration))?, user_data, EventFn::new(abi, free_cb_function)));
+    { let _ = (args::value::<usize>(abi, arg!(event_registration))?, user_data, EventFn::new(abi, free_cb_function),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_handle_get_info" (event_registration: i64, info_used: *mut u8) on 0, anytime |abi|
-    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || calls::tools::events::t_event_handle_get_info(abi, args::value::<usize>(abi, arg!(event_registration))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?)));
+    raise::constructing(abi, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width()), None, || { let _ = (args::value::<usize>(abi, arg!(event_registration))?, Out::<InfoId>::new(abi, arg!(info_used), abi.handle_width())?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) }));
 
 entry!("MPI_T_event_handle_set_info" (event_registration: i64, info: u32) on 0, anytime |abi|
-    calls::tools::events::t_event_handle_set_info(abi, args::value::<usize>(abi, arg!(event_registration))?, args::nullable::<InfoId>(abi, info)));
+    { let _ = (args::value::<usize>(abi, arg!(event_registration))?, args::nullable::<InfoId>(abi, info),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_read" (event_instance: i64, element_index: i32, buffer: usize) on 0, anytime |abi|
-    calls::tools::events::t_event_read(abi, args::value::<usize>(abi, arg!(event_instance))?, element_index, buffer));
+    { let _ = (args::value::<usize>(abi, arg!(event_instance))?, element_index, buffer,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_register_callback" (event_registration: i64, cb_safety: i64, info: u32, user_data: usize, event_cb_function: usize) on 0, anytime |abi|
-    calls::tools::events::t_event_register_callback(abi, args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, args::nullable::<InfoId>(abi, info), user_data, EventFn::new(abi, event_cb_function)));
+    { let _ = (args::value::<usize>(abi, arg!(event_registration))?, args::value::<usize>(abi, arg!(cb_safety))?, args::nullable::<InfoId>(abi, info), user_data, EventFn::new(abi, event_cb_function),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_event_set_dropped_handler" (event_registration: i64, dropped_cb_function: usize) on 0, anytime |abi|
-    calls::tools::events::t_event_set_dropped_handler(abi, args::value::<usize>(abi, arg!(event_registration))?, EventFn::new(abi, dropped_cb_function)));
+    { let _ = (args::value::<usize>(abi, arg!(event_registration))?, EventFn::new(abi, dropped_cb_function),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_HANDLE) });
 
 entry!("MPI_T_finalize" () on 0, anytime |abi|
     calls::tools::t_finalize(abi));
@@ -130,7 +130,7 @@ entry!("MPI_T_pvar_reset" (session: i64, handle: i64) on 0, anytime |abi|
     calls::tools::performance::t_pvar_reset(abi, args::value::<usize>(abi, arg!(session))?, args::value::<usize>(abi, arg!(handle))?));
 
 entry!("MPI_T_pvar_session_create" (session: *mut u8) on 0, anytime |abi|
-    calls::tools::performance::t_pvar_session_create(abi, Out::<usize>::new(abi, arg!(session), 8)?));
+    { let all = (Out::<usize>::new(abi, arg!(session), 8)?,); calls::tools::performance::t_pvar_session_create(abi).map(|it| all.0.set(it)) });
 
 entry!("MPI_T_pvar_session_free" (session: *mut u8) on 0, anytime |abi|
     calls::tools::performance::t_pvar_session_free(abi, Out::<usize>::new(abi, arg!(session), 8)?));
@@ -145,10 +145,10 @@ entry!("MPI_T_pvar_write" (session: i64, handle: i64, buf: usize) on 0, anytime 
     calls::tools::performance::t_pvar_write(abi, args::value::<usize>(abi, arg!(session))?, args::value::<usize>(abi, arg!(handle))?, buf));
 
 entry!("MPI_T_source_get_info" (source_index: i32, name: *mut u8, name_len: *mut u8, desc: *mut u8, desc_len: *mut u8, ordering: *mut u8, ticks_per_second: *mut u8, max_ticks: *mut u8, info: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_source_get_info(abi, source_index, Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok(), Text::new(arg!(desc)), Out::<i32>::new(abi, arg!(desc_len), 4).ok(), Out::<usize>::new(abi, arg!(ordering), 8).ok(), Out::<usize>::new(abi, arg!(ticks_per_second), 8).ok(), Out::<usize>::new(abi, arg!(max_ticks), 8).ok(), Out::<InfoId>::new(abi, arg!(info), abi.handle_width()).ok()));
+    { let _ = (source_index, Text::new(arg!(name)), Out::<i32>::new(abi, arg!(name_len), 4).ok(), Text::new(arg!(desc)), Out::<i32>::new(abi, arg!(desc_len), 4).ok(), Out::<usize>::new(abi, arg!(ordering), 8).ok(), Out::<usize>::new(abi, arg!(ticks_per_second), 8).ok(), Out::<usize>::new(abi, arg!(max_ticks), 8).ok(), Out::<InfoId>::new(abi, arg!(info), abi.handle_width()).ok(),); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_INDEX) });
 
 entry!("MPI_T_source_get_num" (num_sources: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_source_get_num(abi, Out::<i32>::new(abi, arg!(num_sources), 4)?));
+    calls::tools::events::t_event_get_num(abi, Out::<i32>::new(abi, arg!(num_sources), 4)?));
 
 entry!("MPI_T_source_get_timestamp" (source_index: i32, timestamp: *mut u8) on 0, anytime |abi|
-    calls::tools::events::t_source_get_timestamp(abi, source_index, Out::<usize>::new(abi, arg!(timestamp), 8)?));
+    { let _ = (source_index, Out::<usize>::new(abi, arg!(timestamp), 8)?,); calls::tools::events::t_refuse(abi, MPI_T_ERR_INVALID_INDEX) });

@@ -10,10 +10,10 @@ entry!("MPI_Cart_get" (comm: u32, maxdims: i32, dims: *mut u8, periods: *mut u8,
     calls::topologies::cart_get(mpi, args::value::<CommId>(abi, arg!(comm))?, Unsized::<i32>::new(abi, arg!(dims), 4).with_len(args::size(arg!(maxdims), ErrorClass::Arg)?)?, Unsized::<bool>::new(abi, arg!(periods), 4).with_len(args::size(arg!(maxdims), ErrorClass::Arg)?)?, Unsized::<i32>::new(abi, arg!(coords), 4).with_len(args::size(arg!(maxdims), ErrorClass::Arg)?)?));
 
 entry!("MPI_Cart_map" (comm: u32, ndims: i32, dims: *mut u8, periods: *mut u8, newrank: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::cart_map(mpi, args::value::<CommId>(abi, arg!(comm))?, &Unsized::<i32>::new(abi, arg!(dims), 4).with_len(args::size(arg!(ndims), ErrorClass::Dims)?)?.to_vec()?, &Unsized::<bool>::new(abi, arg!(periods), 4).with_len(args::size(arg!(ndims), ErrorClass::Dims)?)?.to_vec()?, Out::<i32>::new(abi, arg!(newrank), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, &Unsized::<i32>::new(abi, arg!(dims), 4).with_len(args::size(arg!(ndims), ErrorClass::Dims)?)?.to_vec()?, &Unsized::<bool>::new(abi, arg!(periods), 4).with_len(args::size(arg!(ndims), ErrorClass::Dims)?)?.to_vec()?, Out::<i32>::new(abi, arg!(newrank), 4)?,); calls::topologies::cart_map(mpi, all.0, all.1, all.2).map(|it| all.3.set(it)) });
 
 entry!("MPI_Cart_rank" (comm: u32, coords: *mut u8, rank: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::cart_rank(mpi, args::value::<CommId>(abi, arg!(comm))?, Unsized::<i32>::new(abi, arg!(coords), 4), Out::<i32>::new(abi, arg!(rank), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, Unsized::<i32>::new(abi, arg!(coords), 4), Out::<i32>::new(abi, arg!(rank), 4)?,); calls::topologies::cart_rank(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_Cart_shift" (comm: u32, direction: i32, disp: i32, rank_source: *mut u8, rank_dest: *mut u8) on comm, entered |abi, mpi|
     calls::topologies::cart_shift(mpi, args::value::<CommId>(abi, arg!(comm))?, direction, disp, Out::<Peer>::new(abi, arg!(rank_source), 4)?, Out::<Peer>::new(abi, arg!(rank_dest), 4)?));
@@ -22,7 +22,7 @@ entry!("MPI_Cart_sub" (comm: u32, remain_dims: *mut u8, newcomm: *mut u8) on com
     raise::constructing(abi, Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width()), None, || calls::topologies::cart_sub(mpi, args::value::<CommId>(abi, arg!(comm))?, Unsized::<bool>::new(abi, arg!(remain_dims), 4), Out::<CommId>::new(abi, arg!(newcomm), abi.handle_width())?)));
 
 entry!("MPI_Cartdim_get" (comm: u32, ndims: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::cartdim_get(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(ndims), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(ndims), 4)?,); calls::topologies::cartdim_get(mpi, all.0).map(|it| all.1.set(it)) });
 
 entry!("MPI_Dims_create" (nnodes: i32, ndims: i32, dims: *mut u8) on 0, anytime |abi|
     calls::topologies::dims_create(args::size(arg!(nnodes), ErrorClass::Arg)?, Unsized::<i32>::new(abi, arg!(dims), 4).with_len(args::size(arg!(ndims), ErrorClass::Dims)?)?));
@@ -46,16 +46,16 @@ entry!("MPI_Graph_get" (comm: u32, maxindex: i32, maxedges: i32, index: *mut u8,
     calls::topologies::graph_get(mpi, args::value::<CommId>(abi, arg!(comm))?, Unsized::<i32>::new(abi, arg!(index), 4).with_len(args::size(arg!(maxindex), ErrorClass::Arg)?)?, Unsized::<i32>::new(abi, arg!(edges), 4).with_len(args::size(arg!(maxedges), ErrorClass::Arg)?)?));
 
 entry!("MPI_Graph_map" (comm: u32, nnodes: i32, index: *mut u8, edges: *mut u8, newrank: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::graph_map(mpi, args::value::<CommId>(abi, arg!(comm))?, &Unsized::<i32>::new(abi, arg!(index), 4).with_len(args::size(arg!(nnodes), ErrorClass::Arg)?)?.to_vec()?, Unsized::<i32>::new(abi, arg!(edges), 4), Out::<i32>::new(abi, arg!(newrank), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, &Unsized::<i32>::new(abi, arg!(index), 4).with_len(args::size(arg!(nnodes), ErrorClass::Arg)?)?.to_vec()?, Unsized::<i32>::new(abi, arg!(edges), 4), Out::<i32>::new(abi, arg!(newrank), 4)?,); calls::topologies::graph_map(mpi, all.0, all.1, all.2).map(|it| all.3.set(it)) });
 
 entry!("MPI_Graph_neighbors" (comm: u32, rank: i32, maxneighbors: i32, neighbors: *mut u8) on comm, entered |abi, mpi|
     calls::topologies::graph_neighbors(mpi, args::value::<CommId>(abi, arg!(comm))?, rank, Unsized::<i32>::new(abi, arg!(neighbors), 4).with_len(args::size(arg!(maxneighbors), ErrorClass::Arg)?)?));
 
 entry!("MPI_Graph_neighbors_count" (comm: u32, rank: i32, nneighbors: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::graph_neighbors_count(mpi, args::value::<CommId>(abi, arg!(comm))?, rank, Out::<i32>::new(abi, arg!(nneighbors), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, rank, Out::<i32>::new(abi, arg!(nneighbors), 4)?,); calls::topologies::graph_neighbors_count(mpi, all.0, all.1).map(|it| all.2.set(it)) });
 
 entry!("MPI_Graphdims_get" (comm: u32, nnodes: *mut u8, nedges: *mut u8) on comm, entered |abi, mpi|
     calls::topologies::graphdims_get(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(nnodes), 4)?, Out::<i32>::new(abi, arg!(nedges), 4)?));
 
 entry!("MPI_Topo_test" (comm: u32, status: *mut u8) on comm, entered |abi, mpi|
-    calls::topologies::topo_test(mpi, args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(status), 4)?));
+    { let all = (args::value::<CommId>(abi, arg!(comm))?, Out::<i32>::new(abi, arg!(status), 4)?,); calls::topologies::topo_test(mpi, all.0).map(|it| all.1.set(it)) });

@@ -4,11 +4,13 @@
 
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use ompi::attr::{Attribute, Keys};
+use ompi::attr::Keys;
 
 use crate::abi::handles::Handle;
 use crate::prelude::*;
 use crate::raise;
+
+type Attribute = ompi::attr::Attribute<KeyCallbacks, usize>;
 
 /// A kind of object that holds attributes.
 pub trait Holder: Handle {
@@ -46,11 +48,7 @@ impl Holder for WinId {
     }
 }
 
-fn attach<H: Holder>(
-    mpi: &mut Mpi,
-    object: H,
-    attribute: Attribute<KeyCallbacks, usize>,
-) -> Result<()> {
+fn attach<H: Holder>(mpi: &mut Mpi, object: H, attribute: Attribute) -> Result<()> {
     if !object.attributes(mpi)?.set(attribute) {
         H::keys(mpi).retain(attribute.key);
     }
@@ -97,23 +95,14 @@ pub(super) fn delete_attributes<H: Holder>(mpi: &mut Mpi, object: H) -> Result<(
     Ok(())
 }
 
-fn discard<H: Holder>(
-    mpi: &mut Mpi,
-    object: H,
-    attribute: Attribute<KeyCallbacks, usize>,
-) -> Result<()> {
+fn discard<H: Holder>(mpi: &mut Mpi, object: H, attribute: Attribute) -> Result<()> {
     let Attribute { key, callbacks, value } = attribute;
     let outcome = mpi.unlocked(|| callbacks.delete.call(object, key, value, callbacks.extra));
     outcome.map_err(raise::callback_failed)?;
     detach(mpi, object, key)
 }
 
-/// The attribute with this key.
-fn find<H: Holder>(
-    mpi: &mut Mpi,
-    object: H,
-    key: i32,
-) -> Result<Option<Attribute<KeyCallbacks, usize>>> {
+fn find<H: Holder>(mpi: &mut Mpi, object: H, key: i32) -> Result<Option<Attribute>> {
     match object.attributes(mpi)?.get(key) {
         Some(&attribute) => Ok(Some(attribute)),
         None => callbacks_of::<H>(mpi, key).map(|_| None),
@@ -187,14 +176,15 @@ fn predefined(mpi: &Mpi, key: i32) -> Option<usize> {
     Some(cell.as_ptr().expose_provenance())
 }
 
-pub fn comm_create_keyval(
+pub fn create_keyval(
     mpi: &mut Mpi,
     copy: CopyFn,
     delete: DeleteFn,
     keyval: Out<i32>,
     extra: usize,
+    keys: fn(&mut Mpi) -> &mut Keys<KeyCallbacks>,
 ) -> Result<()> {
-    keyval.set(CommId::keys(mpi).create(KeyCallbacks { copy, delete, extra })?);
+    keyval.set(keys(mpi).create(KeyCallbacks { copy, delete, extra })?);
     Ok(())
 }
 
@@ -229,17 +219,6 @@ pub fn comm_get_attr(
     answer(found, value, flag)
 }
 
-pub fn type_create_keyval(
-    mpi: &mut Mpi,
-    copy: CopyFn,
-    delete: DeleteFn,
-    keyval: Out<i32>,
-    extra: usize,
-) -> Result<()> {
-    keyval.set(TypeId::keys(mpi).create(KeyCallbacks { copy, delete, extra })?);
-    Ok(())
-}
-
 pub fn type_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {
     free_key::<TypeId>(mpi, keyval)
 }
@@ -252,17 +231,6 @@ pub fn type_get_attr(
     flag: Out<bool>,
 ) -> Result<()> {
     answer(find(mpi, datatype, keyval)?.map(|attribute| attribute.value), value, flag)
-}
-
-pub fn win_create_keyval(
-    mpi: &mut Mpi,
-    copy: CopyFn,
-    delete: DeleteFn,
-    keyval: Out<i32>,
-    extra: usize,
-) -> Result<()> {
-    keyval.set(WinId::keys(mpi).create(KeyCallbacks { copy, delete, extra })?);
-    Ok(())
 }
 
 pub fn win_free_keyval(mpi: &mut Mpi, keyval: Out<i32>) -> Result<()> {

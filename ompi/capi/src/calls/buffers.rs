@@ -56,9 +56,8 @@ pub fn buffer_flush(mpi: &mut Mpi, scope: Scope) -> Result<()> {
     pt2pt::flush_buffer(mpi, holder)
 }
 
-pub fn buffer_iflush(mpi: &mut Mpi, request: Out<RequestId>, scope: Scope) -> Result<()> {
+pub fn buffer_iflush(mpi: &mut Mpi, scope: Scope) -> Result<RequestId> {
     let holder = scope.holder(mpi)?;
     let comm = if let Scope::Comm(comm) = scope { comm } else { CommId::SELF };
-    request.set(pt2pt::iflush_buffer(mpi, holder, comm));
-    Ok(())
+    Ok(pt2pt::iflush_buffer(mpi, holder, comm))
 }

@@ -17,7 +17,7 @@ pub fn mpix_checkpoint_protect(mpi: &mut Mpi, name: &[u8], buffer: Buffer) -> Re
     Ok(())
 }
 
-pub fn mpix_checkpoint_restore(mpi: &mut Mpi, restored: Out<bool>) -> Result<()> {
+pub fn mpix_checkpoint_restore(mpi: &mut Mpi) -> Result<bool> {
     let mut protected = mpi.objects().protected.clone();
     let done = ft::restore(mpi, |saved| {
         for (name, buffer) in &protected {
@@ -37,8 +37,7 @@ pub fn mpix_checkpoint_restore(mpi: &mut Mpi, restored: Out<bool>) -> Result<()>
             read.map_err(|error| format!("cannot read \"{name}\": {error}"))
         })
     })?;
-    restored.set(done.is_some());
-    Ok(())
+    Ok(done.is_some())
 }
 
 fn take(mpi: &mut Mpi) -> Result<bool> {
@@ -51,7 +50,6 @@ pub fn mpix_checkpoint(mpi: &mut Mpi) -> Result<()> {
     take(mpi).map(drop)
 }
 
-pub fn mpix_checkpoint_poll(mpi: &mut Mpi, taken: Out<bool>) -> Result<()> {
-    taken.set(ft::is_checkpoint_due(mpi)? && take(mpi)?);
-    Ok(())
+pub fn mpix_checkpoint_poll(mpi: &mut Mpi) -> Result<bool> {
+    Ok(ft::is_checkpoint_due(mpi)? && take(mpi)?)
 }

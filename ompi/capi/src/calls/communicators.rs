@@ -5,7 +5,7 @@ use ompi::group::Group;
 use ompi::info::{Info, MEMORY_KINDS};
 
 use super::attributes::{copy_attributes, delete_attributes};
-use super::groups::{group_of, likeness_code, publish_group_of, unsigned};
+use super::groups::{group_of, likeness_code, publish_group, unsigned};
 use super::info::hints;
 use crate::prelude::*;
 use crate::raise;
@@ -48,29 +48,26 @@ fn exact_tag(tag: Tag) -> Result<u32> {
     }
 }
 
-pub fn comm_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
+pub fn comm_group(mpi: &mut Mpi, comm: CommId) -> Result<GroupId> {
     let members = mpi.comm(comm)?.group().clone();
-    publish_group_of(mpi, pt2pt::session_of(mpi, comm), members, group)
+    Ok(publish_group(mpi, pt2pt::session_of(mpi, comm), members))
 }
 
-pub fn comm_test_inter(mpi: &mut Mpi, comm: CommId, flag: Out<bool>) -> Result<()> {
-    flag.set(mpi.comm(comm)?.is_inter());
-    Ok(())
+pub fn comm_test_inter(mpi: &mut Mpi, comm: CommId) -> Result<bool> {
+    Ok(mpi.comm(comm)?.is_inter())
 }
 
-pub fn comm_remote_size(mpi: &mut Mpi, comm: CommId, size: Out<i32>) -> Result<()> {
-    size.set(remote_group_of(mpi, comm)?.size() as i32);
-    Ok(())
+pub fn comm_remote_size(mpi: &mut Mpi, comm: CommId) -> Result<i32> {
+    Ok(remote_group_of(mpi, comm)?.size() as i32)
 }
 
-pub fn comm_remote_group(mpi: &mut Mpi, comm: CommId, group: Out<GroupId>) -> Result<()> {
+pub fn comm_remote_group(mpi: &mut Mpi, comm: CommId) -> Result<GroupId> {
     let members = remote_group_of(mpi, comm)?;
-    publish_group_of(mpi, pt2pt::session_of(mpi, comm), members, group)
+    Ok(publish_group(mpi, pt2pt::session_of(mpi, comm), members))
 }
 
-pub fn comm_compare(mpi: &mut Mpi, comm1: CommId, comm2: CommId, result: Out<i32>) -> Result<()> {
-    result.set(likeness_code(mpi.abi, comm::compare(mpi, comm1, comm2)?));
-    Ok(())
+pub fn comm_compare(mpi: &mut Mpi, comm1: CommId, comm2: CommId) -> Result<i32> {
+    Ok(likeness_code(mpi.abi, comm::compare(mpi, comm1, comm2)?))
 }
 
 pub fn comm_dup(mpi: &mut Mpi, comm: CommId, newcomm: Out<CommId>) -> Result<()> {
@@ -242,7 +239,7 @@ const OTHER_HINTS: [&str; 2] = ["mpi_assert_memory_alloc_kinds", "mpi_hw_resourc
 
 /// Leaves out the keys that the library does not know, which is how a program learns that they are
 /// ignored.
-pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Result<()> {
+pub fn comm_get_info(mpi: &mut Mpi, comm: CommId) -> Result<InfoId> {
     let (given, mut used) = (&mpi.comm_record(comm)?.info, Info::new());
     for key in ASSERTIONS {
         used.set(key, given.get(key).unwrap_or(b"false"));
@@ -251,8 +248,7 @@ pub fn comm_get_info(mpi: &mut Mpi, comm: CommId, info_used: Out<InfoId>) -> Res
         given.get(key).into_iter().for_each(|value| used.set(key, value));
     }
     used.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
-    info_used.set(infos().insert(used));
-    Ok(())
+    Ok(infos().insert(used))
 }
 
 /// No communicator has threads for its members, since MPIX_Threadcomm_init is refused.

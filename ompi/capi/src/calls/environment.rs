@@ -11,12 +11,11 @@ pub fn get_version(abi: Abi, version: Out<i32>, subversion: Out<i32>) -> Result<
     Ok(())
 }
 
-pub fn get_library_version(abi: Abi, version: Text, resultlen: Out<i32>) -> Result<()> {
+pub fn get_library_version(abi: Abi, version: Text) -> Result<i32> {
     let which = if abi == Abi::Mpich { "MPICH" } else { "standard" };
     let text = format!("Skein MPI {} (MPI 5.0, {which} ABI)", env!("CARGO_PKG_VERSION"));
     let capacity = MPI_MAX_LIBRARY_VERSION_STRING.of(abi) as usize;
-    resultlen.set(version.write(text.as_bytes(), capacity)? as i32);
-    Ok(())
+    Ok(version.write(text.as_bytes(), capacity)? as i32)
 }
 
 /// A library that does not have the standard ABI answers -1.
@@ -27,38 +26,34 @@ pub fn abi_get_version(abi: Abi, abi_major: Out<i32>, abi_minor: Out<i32>) -> Re
     Ok(())
 }
 
-pub fn abi_get_info(_abi: Abi, info: Out<InfoId>) -> Result<()> {
+pub fn abi_get_info(_abi: Abi) -> Result<InfoId> {
     let mut sizes = Info::new();
     for key in ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"] {
         sizes.set(key, size_of::<i64>().to_string());
     }
-    info.set(infos().insert(sizes));
-    Ok(())
+    Ok(infos().insert(sizes))
 }
 
-pub fn get_processor_name(abi: Abi, name: Text, resultlen: Out<i32>) -> Result<()> {
+pub fn get_processor_name(abi: Abi, name: Text) -> Result<i32> {
     let host = library::engine()?.job().hostname();
-    resultlen.set(name.write(host.as_bytes(), MPI_MAX_PROCESSOR_NAME.of(abi) as usize)? as i32);
-    Ok(())
+    Ok(name.write(host.as_bytes(), MPI_MAX_PROCESSOR_NAME.of(abi) as usize)? as i32)
 }
 
 // Programs ask for their rank and size in MPI_COMM_WORLD from any thread, whatever level they asked
 // for, so those answers do not enter the engine.
 
-pub fn comm_rank(abi: Abi, comm: CommId, rank: Out<i32>) -> Result<()> {
-    rank.set(match comm {
+pub fn comm_rank(abi: Abi, comm: CommId) -> Result<i32> {
+    Ok(match comm {
         CommId::WORLD => library::engine()?.job().name().rank,
         _ => library::enter(abi)?.comm(comm)?.rank(),
-    } as i32);
-    Ok(())
+    } as i32)
 }
 
-pub fn comm_size(abi: Abi, comm: CommId, size: Out<i32>) -> Result<()> {
-    size.set(match comm {
+pub fn comm_size(abi: Abi, comm: CommId) -> Result<i32> {
+    Ok(match comm {
         CommId::WORLD => library::engine()?.job().size(),
         _ => library::enter(abi)?.comm(comm)?.size(),
-    } as i32);
-    Ok(())
+    } as i32)
 }
 
 pub fn wtime() -> f64 {

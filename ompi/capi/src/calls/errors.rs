@@ -60,12 +60,8 @@ fn handler_of(mpi: &mut Mpi, comm: CommId) -> Result<ErrhandlerId> {
     Ok(mpi.comm_record(comm)?.errhandler.unwrap_or(ErrhandlerId::FATAL))
 }
 
-pub fn comm_get_errhandler(
-    mpi: &mut Mpi,
-    comm: CommId,
-    errhandler: Out<ErrhandlerId>,
-) -> Result<()> {
-    Errhandler::hand_out(handler_of(mpi, comm)?).map(|id| errhandler.set(id))
+pub fn comm_get_errhandler(mpi: &mut Mpi, comm: CommId) -> Result<ErrhandlerId> {
+    Errhandler::hand_out(handler_of(mpi, comm)?)
 }
 
 /// Leaves the handler to the entry point, which runs it where it may throw a C++ exception.
@@ -84,8 +80,8 @@ pub fn set_errhandler(owner: impl Into<Owner>, errhandler: ErrhandlerId) -> Resu
     owner.into().set_handler(errhandler)
 }
 
-pub fn get_errhandler(owner: impl Into<Owner>, errhandler: Out<ErrhandlerId>) -> Result<()> {
-    Errhandler::hand_out(owner.into().handler()?).map(|id| errhandler.set(id))
+pub fn get_errhandler(owner: impl Into<Owner>) -> Result<ErrhandlerId> {
+    Errhandler::hand_out(owner.into().handler()?)
 }
 
 pub fn call_errhandler(owner: impl Into<Owner>, errorcode: i32) -> Result<()> {
@@ -103,34 +99,30 @@ fn class_of(abi: Abi, code: i32) -> Result<i32> {
     predefined.or_else(|| Some(user_codes().all.get(&code)?.class)).ok_or_else(|| unknown(code))
 }
 
-pub fn error_class(abi: Abi, errorcode: i32, errorclass: Out<i32>) -> Result<()> {
-    errorclass.set(class_of(abi, errorcode)?);
-    Ok(())
+pub fn error_class(abi: Abi, errorcode: i32) -> Result<i32> {
+    class_of(abi, errorcode)
 }
 
-pub fn error_string(abi: Abi, errorcode: i32, string: Text, resultlen: Out<i32>) -> Result<()> {
+pub fn error_string(abi: Abi, errorcode: i32, string: Text) -> Result<i32> {
     let mut text = codes::describe(abi, errorcode).map(String::into_bytes);
     if let Some(text) = text.as_mut().filter(|_| errorcode == MPI_ERR_SPAWN.of(abi)) {
         text.extend(super::processes::last_refusal().bytes());
     }
     let text = text.or_else(|| Some(user_codes().all.get(&errorcode)?.text.clone()));
     let text = text.ok_or_else(|| unknown(errorcode))?;
-    resultlen.set(string.write(&text, MPI_MAX_ERROR_STRING.of(abi) as usize)? as i32);
-    Ok(())
+    Ok(string.write(&text, MPI_MAX_ERROR_STRING.of(abi) as usize)? as i32)
 }
 
-pub fn add_error_class(errorclass: Out<i32>) -> Result<()> {
-    errorclass.set(user_codes().add(None));
-    Ok(())
+pub fn add_error_class() -> Result<i32> {
+    Ok(user_codes().add(None))
 }
 
-pub fn add_error_code(abi: Abi, errorclass: i32, errorcode: Out<i32>) -> Result<()> {
+pub fn add_error_code(abi: Abi, errorclass: i32) -> Result<i32> {
     if class_of(abi, errorclass) != Ok(errorclass) {
         let message = format_args!("argument `errorclass` is {errorclass}, which is no class");
         return Err(Error::new(ErrorClass::Arg, message));
     }
-    errorcode.set(user_codes().add(Some(errorclass)));
-    Ok(())
+    Ok(user_codes().add(Some(errorclass)))
 }
 
 fn not_added(code: i32, what: &str) -> Error {

@@ -81,16 +81,11 @@ fn booleans(size: usize) -> Result<[Vec<u8>; 2]> {
     Ok([1u128, 0].map(|value| value.to_le_bytes()[..size].to_vec()))
 }
 
-pub fn abi_get_fortran_booleans(
-    logical_true: Buffer,
-    logical_false: Buffer,
-    is_set: Out<bool>,
-) -> Result<()> {
+pub fn abi_get_fortran_booleans(logical_true: Buffer, logical_false: Buffer) -> Result<bool> {
     let [yes, no] = booleans(logical_true.len())?;
     logical_true.write(0, &yes);
     logical_false.write(0, &no);
-    is_set.set(true);
-    Ok(())
+    Ok(true)
 }
 
 pub fn abi_set_fortran_booleans(logical_true: Buffer, logical_false: Buffer) -> Result<()> {

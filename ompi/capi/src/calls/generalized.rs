@@ -30,13 +30,11 @@ pub fn grequest_start(
     free: GrequestFn,
     cancel: GrequestFn,
     extra: usize,
-    request: Out<RequestId>,
-) -> Result<()> {
+) -> Result<RequestId> {
     let id = mpi.open_request(CommId::SELF);
     let record = Generalized { query, free, cancel, extra, abandoned: false };
     mpi.objects_mut().generalized.insert(id.0, record);
-    request.set(id);
-    Ok(())
+    Ok(id)
 }
 
 pub fn grequest_complete(mpi: &mut Mpi, request: RequestId) -> Result<()> {

@@ -5,28 +5,14 @@ use ompi::group::{Group, Likeness, RankRange};
 use crate::abi::handles::Handle;
 use crate::prelude::*;
 
-/// A new handle for `group`, or MPI_GROUP_EMPTY.
-pub(super) fn publish_group(mpi: &mut Mpi, group: Group, handle: Out<GroupId>) -> Result<()> {
-    let empty = group.size() == 0;
-    handle.set(if empty { GroupId::EMPTY } else { mpi.objects_mut().groups.insert(group) });
-    Ok(())
-}
-
-/// Gives the program a handle for `group`, and records the session that the group comes from, if
-/// any.
-pub(super) fn publish_group_of(
-    mpi: &mut Mpi,
-    session: Option<u32>,
-    group: Group,
-    handle: Out<GroupId>,
-) -> Result<()> {
-    publish_group(mpi, group, handle)?;
-    if let (Some(session), Some(id)) =
-        (session, handle.get_option().filter(|&id| id != GroupId::EMPTY))
-    {
-        mpi.objects_mut().group_sessions.insert(id.index(), session);
+/// A new handle for `group`, or MPI_GROUP_EMPTY. Records the session that the group comes from.
+pub(super) fn publish_group(mpi: &mut Mpi, session: Option<u32>, group: Group) -> GroupId {
+    if group.size() == 0 {
+        return GroupId::EMPTY;
     }
-    Ok(())
+    let id = mpi.objects_mut().groups.insert(group);
+    mpi.objects_mut().group_sessions.extend(session.map(|session| (id.index(), session)));
+    id
 }
 
 pub(super) fn session_of(mpi: &Mpi, group: GroupId) -> Option<u32> {
@@ -65,14 +51,12 @@ fn rank_ranges(triples: &[[i32; 3]]) -> Vec<RankRange> {
     triples.iter().map(|&[first, last, stride]| RankRange { first, last, stride }).collect()
 }
 
-pub fn group_size(mpi: &mut Mpi, group: GroupId, size: Out<i32>) -> Result<()> {
-    size.set(group_of(mpi, group)?.size() as i32);
-    Ok(())
+pub fn group_size(mpi: &mut Mpi, group: GroupId) -> Result<i32> {
+    Ok(group_of(mpi, group)?.size() as i32)
 }
 
-pub fn group_rank(mpi: &mut Mpi, group: GroupId, rank: Out<i32>) -> Result<()> {
-    rank.set(rank_or_undefined(mpi.abi, group_of(mpi, group)?.rank_of(mpi.job().name())));
-    Ok(())
+pub fn group_rank(mpi: &mut Mpi, group: GroupId) -> Result<i32> {
+    Ok(rank_or_undefined(mpi.abi, group_of(mpi, group)?.rank_of(mpi.job().name())))
 }
 
 pub fn group_translate_ranks(
@@ -95,84 +79,43 @@ pub fn group_translate_ranks(
     Ok(())
 }
 
-pub fn group_compare(
-    mpi: &mut Mpi,
-    group1: GroupId,
-    group2: GroupId,
-    result: Out<i32>,
-) -> Result<()> {
-    result.set(likeness_code(mpi.abi, group_of(mpi, group1)?.compare(&group_of(mpi, group2)?)));
-    Ok(())
+pub fn group_compare(mpi: &mut Mpi, group1: GroupId, group2: GroupId) -> Result<i32> {
+    Ok(likeness_code(mpi.abi, group_of(mpi, group1)?.compare(&group_of(mpi, group2)?)))
 }
 
-pub fn group_union(
-    mpi: &mut Mpi,
-    group1: GroupId,
-    group2: GroupId,
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_union(mpi: &mut Mpi, group1: GroupId, group2: GroupId) -> Result<GroupId> {
     let members = group_of(mpi, group1)?.union(&group_of(mpi, group2)?);
-    publish_group_of(mpi, session_of(mpi, group1).or(session_of(mpi, group2)), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group1).or(session_of(mpi, group2)), members))
 }
 
-pub fn group_intersection(
-    mpi: &mut Mpi,
-    group1: GroupId,
-    group2: GroupId,
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_intersection(mpi: &mut Mpi, group1: GroupId, group2: GroupId) -> Result<GroupId> {
     let members = group_of(mpi, group1)?.intersection(&group_of(mpi, group2)?);
-    publish_group_of(mpi, session_of(mpi, group1), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group1), members))
 }
 
-pub fn group_difference(
-    mpi: &mut Mpi,
-    group1: GroupId,
-    group2: GroupId,
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_difference(mpi: &mut Mpi, group1: GroupId, group2: GroupId) -> Result<GroupId> {
     let members = group_of(mpi, group1)?.difference(&group_of(mpi, group2)?);
-    publish_group_of(mpi, session_of(mpi, group1), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group1), members))
 }
 
-pub fn group_incl(
-    mpi: &mut Mpi,
-    group: GroupId,
-    ranks: &[i32],
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_incl(mpi: &mut Mpi, group: GroupId, ranks: &[i32]) -> Result<GroupId> {
     let members = group_of(mpi, group)?.include(widened(ranks))?;
-    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group), members))
 }
 
-pub fn group_excl(
-    mpi: &mut Mpi,
-    group: GroupId,
-    ranks: &[i32],
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_excl(mpi: &mut Mpi, group: GroupId, ranks: &[i32]) -> Result<GroupId> {
     let members = group_of(mpi, group)?.exclude(widened(ranks))?;
-    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group), members))
 }
 
-pub fn group_range_incl(
-    mpi: &mut Mpi,
-    group: GroupId,
-    ranges: &[[i32; 3]],
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_range_incl(mpi: &mut Mpi, group: GroupId, ranges: &[[i32; 3]]) -> Result<GroupId> {
     let members = group_of(mpi, group)?.include_ranges(&rank_ranges(ranges))?;
-    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group), members))
 }
 
-pub fn group_range_excl(
-    mpi: &mut Mpi,
-    group: GroupId,
-    ranges: &[[i32; 3]],
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+pub fn group_range_excl(mpi: &mut Mpi, group: GroupId, ranges: &[[i32; 3]]) -> Result<GroupId> {
     let members = group_of(mpi, group)?.exclude_ranges(&rank_ranges(ranges))?;
-    publish_group_of(mpi, session_of(mpi, group), members, newgroup)
+    Ok(publish_group(mpi, session_of(mpi, group), members))
 }
 
 pub fn group_free(mpi: &mut Mpi, group: Out<GroupId>) -> Result<()> {

@@ -10,11 +10,10 @@ use crate::prelude::*;
 
 const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
-pub fn get_hw_resource_info(hw_info: Out<InfoId>) -> Result<()> {
+pub fn get_hw_resource_info() -> Result<InfoId> {
     let mut info = Info::new();
     Resource::all().for_each(|kind| info.set(kind.name(), kind.instance().is_some().to_string()));
-    hw_info.set(infos().insert(info));
-    Ok(())
+    Ok(infos().insert(info))
 }
 
 /// Splits by the largest resource that divides `comm`, and names that in the program's `info`.
@@ -73,7 +72,6 @@ pub fn mpix_query_cuda_support() -> i32 {
     0
 }
 
-pub fn mpix_gpu_query_support(_gpu_type: i32, is_supported: Out<bool>) -> Result<()> {
-    is_supported.set(mpix_query_cuda_support() != 0);
-    Ok(())
+pub fn mpix_gpu_query_support(_gpu_type: i32) -> Result<bool> {
+    Ok(mpix_query_cuda_support() != 0)
 }

@@ -52,26 +52,23 @@ fn look_up(info: InfoId, key: &[u8], flag: Out<bool>) -> Result<Option<Vec<u8>>>
     Ok(value)
 }
 
-pub fn info_create(info: Out<InfoId>) -> Result<()> {
-    info.set(infos().insert(Info::new()));
-    Ok(())
+pub fn info_create() -> Result<InfoId> {
+    Ok(infos().insert(Info::new()))
 }
 
 /// Every call must give the same keys and values, on either side of MPI_Init.
-pub fn info_create_env(_argc: i32, _argv: Argv, info: Out<InfoId>) -> Result<()> {
+pub fn info_create_env(_argc: i32, _argv: Argv) -> Result<InfoId> {
     static FIRST_ANSWER: OnceLock<Info> = OnceLock::new();
     let started = hints(Some(InfoId::ENV))?;
     let answer =
         FIRST_ANSWER.get_or_init(|| if started.is_empty() { environment() } else { started });
-    info.set(infos().insert(answer.clone()));
-    Ok(())
+    Ok(infos().insert(answer.clone()))
 }
 
-pub fn info_dup(info: InfoId, newinfo: Out<InfoId>) -> Result<()> {
+pub fn info_dup(info: InfoId) -> Result<InfoId> {
     let mut infos = infos();
     let copy = infos.get(info)?.clone();
-    newinfo.set(infos.insert(copy));
-    Ok(())
+    Ok(infos.insert(copy))
 }
 
 pub fn info_free(info: Out<InfoId>) -> Result<()> {
@@ -139,9 +136,8 @@ pub fn info_get_valuelen(
     Ok(())
 }
 
-pub fn info_get_nkeys(info: InfoId, nkeys: Out<i32>) -> Result<()> {
-    nkeys.set(infos().get(info)?.len() as i32);
-    Ok(())
+pub fn info_get_nkeys(info: InfoId) -> Result<i32> {
+    Ok(infos().get(info)?.len() as i32)
 }
 
 pub fn info_get_nthkey(info: InfoId, n: usize, key: Text) -> Result<()> {

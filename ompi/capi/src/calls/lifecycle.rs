@@ -53,20 +53,13 @@ pub fn init(_argc: usize, _argv: usize) -> Result<()> {
     start(0).map(drop)
 }
 
-pub fn init_thread(
-    abi: Abi,
-    _argc: usize,
-    _argv: usize,
-    required: i32,
-    provided: Out<i32>,
-) -> Result<()> {
+pub fn init_thread(abi: Abi, _argc: usize, _argv: usize, required: i32) -> Result<i32> {
     let level = THREAD_LEVELS.iter().position(|(level, _)| level.of(abi) == required);
     let level = level.ok_or_else(|| {
         let message = format_args!("argument `required` is {required}, which is no thread level");
         Error::new(ErrorClass::Arg, message)
     })?;
-    provided.set(start(level)?.of(abi));
-    Ok(())
+    Ok(start(level)?.of(abi))
 }
 
 pub fn finalize(abi: Abi) -> Result<()> {
@@ -81,24 +74,20 @@ pub fn finalize(abi: Abi) -> Result<()> {
     library::finalize()
 }
 
-pub fn initialized(flag: Out<bool>) -> Result<()> {
-    flag.set(library::phase() >= Phase::Running);
-    Ok(())
+pub fn initialized() -> Result<bool> {
+    Ok(library::phase() >= Phase::Running)
 }
 
-pub fn finalized(flag: Out<bool>) -> Result<()> {
-    flag.set(library::phase() == Phase::Finalized);
-    Ok(())
+pub fn finalized() -> Result<bool> {
+    Ok(library::phase() == Phase::Finalized)
 }
 
-pub fn query_thread(abi: Abi, provided: Out<i32>) -> Result<()> {
-    provided.set(threads()?.level.of(abi));
-    Ok(())
+pub fn query_thread(abi: Abi) -> Result<i32> {
+    Ok(threads()?.level.of(abi))
 }
 
-pub fn is_thread_main(flag: Out<bool>) -> Result<()> {
-    flag.set(threads()?.main == std::thread::current().id());
-    Ok(())
+pub fn is_thread_main() -> Result<bool> {
+    Ok(threads()?.main == std::thread::current().id())
 }
 
 /// Ends the whole job, whatever the communicator. It does not enter the engine, because programs

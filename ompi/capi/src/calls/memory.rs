@@ -27,11 +27,8 @@ fn alignment(info: Option<InfoId>) -> Result<usize> {
     Ok(bytes.filter(|bytes| bytes.is_power_of_two()).unwrap_or(1))
 }
 
-pub fn alloc_mem(size: isize, info: Option<InfoId>, baseptr: Out<usize>) -> Result<()> {
-    let Ok(size) = usize::try_from(size) else {
-        let message = format_args!("argument `size` is {size}, but must not be negative");
-        return Err(Error::new(ErrorClass::Arg, message));
-    };
+pub fn alloc_mem(size: isize, info: Option<InfoId>) -> Result<usize> {
+    let size = crate::args::size(Arg { raw: size as i64, name: &"size" }, ErrorClass::Arg)?;
     let alignment = alignment(info)?;
     let padding = alignment.saturating_sub(size_of::<Line>());
     let mut lines = Vec::<Line>::new();
@@ -40,8 +37,7 @@ pub fn alloc_mem(size: isize, info: Option<InfoId>, baseptr: Out<usize>) -> Resu
         .map_err(|_| Error::new(ErrorClass::NoMem, format_args!("cannot allocate {size} bytes")))?;
     let address = lines.as_mut_ptr().expose_provenance().next_multiple_of(alignment);
     allocations().insert(address, lines);
-    baseptr.set(address);
-    Ok(())
+    Ok(address)
 }
 
 pub fn free_mem(base: usize) -> Result<()> {

@@ -20,19 +20,13 @@ pub fn comm_set_name(mpi: &mut Mpi, comm: CommId, comm_name: &[u8]) -> Result<()
     Ok(())
 }
 
-pub fn comm_get_name(
-    mpi: &mut Mpi,
-    comm: Option<CommId>,
-    comm_name: Text,
-    resultlen: Out<i32>,
-) -> Result<()> {
+pub fn comm_get_name(mpi: &mut Mpi, comm: Option<CommId>, comm_name: Text) -> Result<i32> {
     let capacity = capacity(mpi.abi);
     let name: &[u8] = match comm {
         Some(comm) => &mpi.comm_record(comm)?.name,
         None => b"MPI_COMM_NULL",
     };
-    resultlen.set(comm_name.write(name, capacity)? as i32);
-    Ok(())
+    Ok(comm_name.write(name, capacity)? as i32)
 }
 
 pub fn type_set_name(mpi: &mut Mpi, datatype: TypeId, type_name: &[u8]) -> Result<()> {
@@ -40,18 +34,12 @@ pub fn type_set_name(mpi: &mut Mpi, datatype: TypeId, type_name: &[u8]) -> Resul
     Ok(())
 }
 
-pub fn type_get_name(
-    mpi: &mut Mpi,
-    datatype: Option<TypeId>,
-    type_name: Text,
-    resultlen: Out<i32>,
-) -> Result<()> {
+pub fn type_get_name(mpi: &mut Mpi, datatype: Option<TypeId>, type_name: Text) -> Result<i32> {
     let name: &[u8] = match datatype {
         Some(datatype) => &mpi.objects().types.get(datatype)?.name,
         None => b"MPI_DATATYPE_NULL",
     };
-    resultlen.set(type_name.write(name, capacity(mpi.abi))? as i32);
-    Ok(())
+    Ok(type_name.write(name, capacity(mpi.abi))? as i32)
 }
 
 pub fn win_set_name(mpi: &mut Mpi, win: WinId, win_name: &[u8]) -> Result<()> {
@@ -59,17 +47,11 @@ pub fn win_set_name(mpi: &mut Mpi, win: WinId, win_name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub fn win_get_name(
-    mpi: &mut Mpi,
-    win: Option<WinId>,
-    win_name: Text,
-    resultlen: Out<i32>,
-) -> Result<()> {
+pub fn win_get_name(mpi: &mut Mpi, win: Option<WinId>, win_name: Text) -> Result<i32> {
     let capacity = capacity(mpi.abi);
     let name: &[u8] = match win {
         Some(win) => &mpi.win_record(win)?.name,
         None => b"MPI_WIN_NULL",
     };
-    resultlen.set(win_name.write(name, capacity)? as i32);
-    Ok(())
+    Ok(win_name.write(name, capacity)? as i32)
 }

@@ -58,10 +58,9 @@ pub fn op_free(mpi: &mut Mpi, op: Out<OpId>) -> Result<()> {
     Ok(())
 }
 
-pub fn op_commutative(mpi: &mut Mpi, op: OpId, commute: Out<bool>) -> Result<()> {
-    commute.set(match *mpi.objects().ops.get(op)? {
+pub fn op_commutative(mpi: &mut Mpi, op: OpId) -> Result<bool> {
+    Ok(match *mpi.objects().ops.get(op)? {
         OpRecord::Predefined(op) => !matches!(op, Op::Replace | Op::NoOp),
         OpRecord::User { commutes, .. } => commutes,
-    });
-    Ok(())
+    })
 }

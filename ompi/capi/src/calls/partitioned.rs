@@ -13,12 +13,10 @@ pub fn psend_init(
     tag: Tag,
     comm: CommId,
     info: Option<InfoId>,
-    request: Out<RequestId>,
-) -> Result<()> {
+) -> Result<RequestId> {
     hints(info)?;
     let buffer = buf.repeated(mpi, partitions)?;
-    request.set(pt2pt::psend_init(mpi, comm, dest, tag, buffer, partitions)?);
-    Ok(())
+    pt2pt::psend_init(mpi, comm, dest, tag, buffer, partitions)
 }
 
 pub fn precv_init(
@@ -29,12 +27,10 @@ pub fn precv_init(
     tag: Tag,
     comm: CommId,
     info: Option<InfoId>,
-    request: Out<RequestId>,
-) -> Result<()> {
+) -> Result<RequestId> {
     hints(info)?;
     let buffer = buf.repeated(mpi, partitions)?;
-    request.set(pt2pt::precv_init(mpi, comm, source, tag, buffer, partitions)?);
-    Ok(())
+    pt2pt::precv_init(mpi, comm, source, tag, buffer, partitions)
 }
 
 fn index(partition: i32) -> Result<usize> {
@@ -68,15 +64,9 @@ pub fn pready_list(mpi: &mut Mpi, partitions: &[i32], request: RequestId) -> Res
     })
 }
 
-pub fn parrived(
-    mpi: &mut Mpi,
-    request: Option<RequestId>,
-    partition: i32,
-    flag: Out<bool>,
-) -> Result<()> {
-    flag.set(match request {
+pub fn parrived(mpi: &mut Mpi, request: Option<RequestId>, partition: i32) -> Result<bool> {
+    Ok(match request {
         Some(request) => on(mpi, request, |mpi| pt2pt::parrived(mpi, request, index(partition)?))?,
         None => true,
-    });
-    Ok(())
+    })
 }

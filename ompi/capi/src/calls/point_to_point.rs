@@ -43,11 +43,9 @@ pub fn send_init(
     dest: Peer,
     tag: Tag,
     comm: CommId,
-    request: Out<RequestId>,
     mode: Mode,
-) -> Result<()> {
-    request.set(pt2pt::send_init(mpi, comm, dest, tag, buf, mode)?);
-    Ok(())
+) -> Result<RequestId> {
+    pt2pt::send_init(mpi, comm, dest, tag, buf, mode)
 }
 
 #[inline(always)]
@@ -81,10 +79,8 @@ pub fn recv_init(
     source: Peer,
     tag: Tag,
     comm: CommId,
-    request: Out<RequestId>,
-) -> Result<()> {
-    request.set(pt2pt::recv_init(mpi, comm, source, tag, buf)?);
-    Ok(())
+) -> Result<RequestId> {
+    pt2pt::recv_init(mpi, comm, source, tag, buf)
 }
 
 #[inline(always)]

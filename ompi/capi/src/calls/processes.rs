@@ -10,6 +10,7 @@ use ompi::dpm::SpawnApp;
 
 use super::attributes::delete_attributes;
 use super::communicators::publish_comm;
+use super::groups::unsigned;
 use super::info::hints;
 use crate::abi::codes;
 use crate::prelude::*;
@@ -34,12 +35,7 @@ fn rank_of(root: Root) -> Result<u32> {
 }
 
 fn app(command: &[u8], argv: Argv, maxprocs: i32, info: Option<InfoId>) -> Result<SpawnApp> {
-    let count = u32::try_from(maxprocs).map_err(|_| {
-        Error::new(
-            ErrorClass::Arg,
-            format_args!("maxprocs is {maxprocs}, but must not be negative"),
-        )
-    })?;
+    let count = unsigned(maxprocs, ErrorClass::Arg, "maxprocs")?;
     let info = hints(info)?;
     let pair = |key| Some((String::from_utf8_lossy(key).into_owned(), info.get(key)?));
     let keys = Vec::from_iter((0..info.len()).filter_map(|n| pair(info.nth_key(n)?)));

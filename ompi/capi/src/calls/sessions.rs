@@ -6,7 +6,7 @@ use ompi::comm::Side;
 use ompi::group::Group;
 use ompi::info::{Info, MEMORY_KINDS};
 
-use super::groups::{group_of, publish_group_of, session_of};
+use super::groups::{group_of, publish_group, session_of};
 use super::info::hints;
 use super::lifecycle::{THREAD_LEVELS, note_session};
 use crate::abi::handles::Handle;
@@ -59,11 +59,7 @@ fn thread_level(hints: &Info) -> Result<(Constant, &'static str)> {
     })
 }
 
-pub fn session_init(
-    info: Option<InfoId>,
-    errhandler: ErrhandlerId,
-    session: Out<SessionId>,
-) -> Result<()> {
+pub fn session_init(info: Option<InfoId>, errhandler: ErrhandlerId) -> Result<SessionId> {
     Errhandler::get(errhandler)?;
     let (level, name) = thread_level(&hints(info)?)?;
     library::open_session(level == MPI_THREAD_MULTIPLE)?;
@@ -73,8 +69,7 @@ pub fn session_init(
     used.set(MEMORY_KINDS.0, MEMORY_KINDS.1);
     let id = sessions().insert(used);
     Owner::from(id).adopt(errhandler, None);
-    session.set(id);
-    Ok(())
+    Ok(id)
 }
 
 pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
@@ -90,21 +85,15 @@ pub fn session_finalize(abi: Abi, session: Out<SessionId>) -> Result<()> {
     Ok(())
 }
 
-pub fn session_get_info(session: SessionId, info_used: Out<InfoId>) -> Result<()> {
+pub fn session_get_info(session: SessionId) -> Result<InfoId> {
     let used = sessions().get(session)?.clone();
-    info_used.set(infos().insert(used));
-    Ok(())
+    Ok(infos().insert(used))
 }
 
-pub fn session_get_num_psets(
-    session: SessionId,
-    info: Option<InfoId>,
-    npset_names: Out<i32>,
-) -> Result<()> {
+pub fn session_get_num_psets(session: SessionId, info: Option<InfoId>) -> Result<i32> {
     sessions().get(session)?;
     hints(info)?;
-    npset_names.set(ProcessSet::ALL.len() as i32);
-    Ok(())
+    Ok(ProcessSet::ALL.len() as i32)
 }
 
 pub fn session_get_nth_pset(
@@ -131,24 +120,21 @@ pub fn session_get_pset_info(
     mpi: &mut Mpi,
     session: SessionId,
     pset_name: &[u8],
-    info: Out<InfoId>,
-) -> Result<()> {
+) -> Result<InfoId> {
     sessions().get(session)?;
     let mut facts = Info::new();
     facts.set("mpi_size", ProcessSet::named(pset_name)?.group(mpi).size().to_string());
-    info.set(infos().insert(facts));
-    Ok(())
+    Ok(infos().insert(facts))
 }
 
 pub fn group_from_session_pset(
     mpi: &mut Mpi,
     session: SessionId,
     pset_name: &[u8],
-    newgroup: Out<GroupId>,
-) -> Result<()> {
+) -> Result<GroupId> {
     sessions().get(session)?;
     let group = ProcessSet::named(pset_name)?.group(mpi);
-    publish_group_of(mpi, Some(session.index()), group, newgroup)
+    Ok(publish_group(mpi, Some(session.index()), group))
 }
 
 /// Gives the program the communicator that `make` makes of `group`, unless that is empty.

@@ -3,9 +3,8 @@
 
 use crate::prelude::*;
 
-pub fn status_get(status: CStatus, value: Out<i32>, field: Field) -> Result<()> {
-    value.set(status.get(field));
-    Ok(())
+pub fn status_get(status: CStatus, field: Field) -> Result<i32> {
+    Ok(status.get(field))
 }
 
 pub fn status_set(status: CStatus, value: i32, field: Field) -> Result<()> {
@@ -13,9 +12,8 @@ pub fn status_set(status: CStatus, value: i32, field: Field) -> Result<()> {
     Ok(())
 }
 
-pub fn test_cancelled(status: CStatus, flag: Out<bool>) -> Result<()> {
-    flag.set(status.cancelled());
-    Ok(())
+pub fn test_cancelled(status: CStatus) -> Result<bool> {
+    Ok(status.cancelled())
 }
 
 pub fn status_set_cancelled(status: CStatus, flag: bool) -> Result<()> {

@@ -48,15 +48,14 @@ pub fn dims_create(nnodes: usize, dims: Array<i32>) -> Result<()> {
     Ok(())
 }
 
-pub fn topo_test(mpi: &mut Mpi, comm: CommId, status: Out<i32>) -> Result<()> {
+pub fn topo_test(mpi: &mut Mpi, comm: CommId) -> Result<i32> {
     let kind = match mpi.comm(comm)?.topology.as_deref() {
         Some(Topology::Cartesian(_)) => MPI_CART,
         Some(Topology::Graph(_)) => MPI_GRAPH,
         Some(Topology::Distributed(_)) => MPI_DIST_GRAPH,
         None => MPI_UNDEFINED,
     };
-    status.set(kind.of(mpi.abi));
-    Ok(())
+    Ok(kind.of(mpi.abi))
 }
 
 pub fn cart_create(
@@ -71,18 +70,9 @@ pub fn cart_create(
     publish_comm(mpi, comm, comm_old, comm_cart)
 }
 
-pub fn cart_map(
-    mpi: &mut Mpi,
-    comm: CommId,
-    dims: &[i32],
-    periods: &[bool],
-    newrank: Out<i32>,
-) -> Result<()> {
-    newrank.set(rank_or_undefined(
-        mpi.abi,
-        comm::rank_in_topology(mpi, comm, &grid_from(dims, periods)?)?,
-    ));
-    Ok(())
+pub fn cart_map(mpi: &mut Mpi, comm: CommId, dims: &[i32], periods: &[bool]) -> Result<i32> {
+    let rank = comm::rank_in_topology(mpi, comm, &grid_from(dims, periods)?)?;
+    Ok(rank_or_undefined(mpi.abi, rank))
 }
 
 pub fn cart_sub(
@@ -96,9 +86,8 @@ pub fn cart_sub(
     publish_comm(mpi, Some(slice), comm, newcomm)
 }
 
-pub fn cartdim_get(mpi: &mut Mpi, comm: CommId, ndims: Out<i32>) -> Result<()> {
-    ndims.set(comm::cartesian(mpi, comm)?.axes().len() as i32);
-    Ok(())
+pub fn cartdim_get(mpi: &mut Mpi, comm: CommId) -> Result<i32> {
+    Ok(comm::cartesian(mpi, comm)?.axes().len() as i32)
 }
 
 pub fn cart_get(
@@ -119,12 +108,11 @@ pub fn cart_coords(mpi: &mut Mpi, comm: CommId, rank: i32, coords: Array<i32>) -
     write_coords(comm::cartesian(mpi, comm)?, unsigned(rank, ErrorClass::Rank, "rank")?, coords)
 }
 
-pub fn cart_rank(mpi: &mut Mpi, comm: CommId, coords: Unsized<i32>, rank: Out<i32>) -> Result<()> {
+pub fn cart_rank(mpi: &mut Mpi, comm: CommId, coords: Unsized<i32>) -> Result<i32> {
     let grid = comm::cartesian(mpi, comm)?;
     let coords: Vec<_> =
         coords.with_len(grid.axes().len())?.to_vec()?.into_iter().map(i64::from).collect();
-    rank.set(grid.rank(&coords)? as i32);
-    Ok(())
+    Ok(grid.rank(&coords)? as i32)
 }
 
 pub fn cart_shift(
@@ -154,18 +142,9 @@ pub fn graph_create(
     publish_comm(mpi, comm, comm_old, comm_graph)
 }
 
-pub fn graph_map(
-    mpi: &mut Mpi,
-    comm: CommId,
-    index: &[i32],
-    edges: Unsized<i32>,
-    newrank: Out<i32>,
-) -> Result<()> {
-    newrank.set(rank_or_undefined(
-        mpi.abi,
-        comm::rank_in_topology(mpi, comm, &graph_from(index, edges)?)?,
-    ));
-    Ok(())
+pub fn graph_map(mpi: &mut Mpi, comm: CommId, index: &[i32], edges: Unsized<i32>) -> Result<i32> {
+    let rank = comm::rank_in_topology(mpi, comm, &graph_from(index, edges)?)?;
+    Ok(rank_or_undefined(mpi.abi, rank))
 }
 
 pub fn graphdims_get(
@@ -187,16 +166,12 @@ pub fn graph_get(mpi: &mut Mpi, comm: CommId, index: Array<i32>, edges: Array<i3
     Ok(())
 }
 
-pub fn graph_neighbors_count(
-    mpi: &mut Mpi,
-    comm: CommId,
-    rank: i32,
-    nneighbors: Out<i32>,
-) -> Result<()> {
-    nneighbors
-        .set(comm::graph(mpi, comm)?.neighbors(unsigned(rank, ErrorClass::Rank, "rank")?)?.len()
-            as i32);
-    Ok(())
+fn neighbors_of(mpi: &Mpi, comm: CommId, rank: i32) -> Result<&[u32]> {
+    comm::graph(mpi, comm)?.neighbors(unsigned(rank, ErrorClass::Rank, "rank")?)
+}
+
+pub fn graph_neighbors_count(mpi: &mut Mpi, comm: CommId, rank: i32) -> Result<i32> {
+    Ok(neighbors_of(mpi, comm, rank)?.len() as i32)
 }
 
 pub fn graph_neighbors(
@@ -205,10 +180,6 @@ pub fn graph_neighbors(
     rank: i32,
     neighbors: Array<i32>,
 ) -> Result<()> {
-    neighbors.fill(signed(comm::graph(mpi, comm)?.neighbors(unsigned(
-        rank,
-        ErrorClass::Rank,
-        "rank",
-    )?)?));
+    neighbors.fill(signed(neighbors_of(mpi, comm, rank)?));
     Ok(())
 }

@@ -184,9 +184,9 @@ pub fn win_shared_query(
     disp_unit.set_exact(unit as isize)
 }
 
-pub fn win_get_group(mpi: &mut Mpi, win: WinId, group: Out<GroupId>) -> Result<()> {
+pub fn win_get_group(mpi: &mut Mpi, win: WinId) -> Result<GroupId> {
     let members = mpi.comm(win::window(mpi, win.into())?.comm())?.group().clone();
-    publish_group(mpi, members, group)
+    Ok(publish_group(mpi, None, members))
 }
 
 pub fn win_set_info(mpi: &mut Mpi, win: WinId, info: Option<InfoId>) -> Result<()> {
@@ -195,10 +195,9 @@ pub fn win_set_info(mpi: &mut Mpi, win: WinId, info: Option<InfoId>) -> Result<(
     Ok(())
 }
 
-pub fn win_get_info(mpi: &mut Mpi, win: WinId, info_used: Out<InfoId>) -> Result<()> {
+pub fn win_get_info(mpi: &mut Mpi, win: WinId) -> Result<InfoId> {
     let hints = mpi.win_record(win)?.info.clone();
-    info_used.set(infos().insert(hints));
-    Ok(())
+    Ok(infos().insert(hints))
 }
 
 /// Whether `assert` has the bit `wanted`. Fails if it has a bit that is none of the standard's
@@ -245,9 +244,8 @@ pub fn win_wait(mpi: &mut Mpi, win: WinId) -> Result<()> {
     win::end_exposure(mpi, win.into(), true).map(|_| ())
 }
 
-pub fn win_test(mpi: &mut Mpi, win: WinId, flag: Out<bool>) -> Result<()> {
-    flag.set(win::end_exposure(mpi, win.into(), false)?);
-    Ok(())
+pub fn win_test(mpi: &mut Mpi, win: WinId) -> Result<bool> {
+    win::end_exposure(mpi, win.into(), false)
 }
 
 pub fn win_lock(mpi: &mut Mpi, lock_type: i32, rank: Peer, assert: i32, win: WinId) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::abi::handles::{Handle, TypeId};
 enum Convention {
     /// As the standard says.
     Standard,
-    /// ContextView a function of MPICH's C++ bindings, which turns handles into C++ objects.
+    /// Through a function of MPICH's C++ bindings, which turns handles into C++ objects.
     Proxied(usize),
     /// With arguments by value and this extra state, as MPICH's `MPIX_*_x` calls say.
     Stateful(usize),
@@ -87,6 +87,10 @@ callbacks! {
     UserFn;
 }
 
+fn checked(code: i32) -> Result<(), i32> {
+    if code == 0 { Ok(()) } else { Err(code) }
+}
+
 impl CopyFn {
     /// Gives the duplicate's value, or `None` if the duplicate is not to have the attribute. Fails
     /// with the callback's error code.
@@ -115,10 +119,7 @@ impl CopyFn {
             let function = unsafe { transmute::<usize, Function>(self.address) };
             function(handle as usize, key, extra, value, &mut copy, &mut keep)
         };
-        match code {
-            0 => Ok((keep != 0).then_some(copy)),
-            code => Err(code),
-        }
+        checked(code).map(|()| (keep != 0).then_some(copy))
     }
 }
 
@@ -160,10 +161,7 @@ impl DeleteFn {
             let function = unsafe { transmute::<usize, Function>(self.address) };
             function(handle as usize, key, value, extra)
         };
-        match code {
-            0 => Ok(()),
-            code => Err(code),
-        }
+        checked(code)
     }
 }
 
@@ -182,10 +180,7 @@ impl DatarepFn {
         // SAFETY: the caller of `new` guarantees the function's type.
         let function = unsafe { transmute::<usize, Function>(self.address) };
         let handle = datatype.to_raw(self.abi) as usize;
-        match function(memory, handle, count, stored.as_mut_ptr(), position, extra) {
-            0 => Ok(()),
-            code => Err(code),
-        }
+        checked(function(memory, handle, count, stored.as_mut_ptr(), position, extra))
     }
 
     /// The extent of a predefined datatype in the file, or else the callback's error code.
@@ -194,10 +189,7 @@ impl DatarepFn {
         assert!(!self.is_null());
         // SAFETY: the caller of `new` guarantees the function's type.
         let (function, mut extent) = (unsafe { transmute::<usize, Function>(self.address) }, 0);
-        match function(datatype.to_raw(self.abi) as usize, &mut extent, extra) {
-            0 => Ok(extent),
-            code => Err(code),
-        }
+        checked(function(datatype.to_raw(self.abi) as usize, &mut extent, extra)).map(|()| extent)
     }
 }
 

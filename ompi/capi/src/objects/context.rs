@@ -38,7 +38,7 @@ pub struct Mpi {
 
 impl Mpi {
     /// # Safety
-    /// [`Objects::reset`] must have run, and `inside` must belong to the process's one engine.
+    /// [`Objects::reset`] must have run, and `core` must belong to the process's one engine.
     #[inline(always)]
     pub unsafe fn new(core: CoreGuard<'static>, abi: Abi) -> Self {
         Self { core, abi }

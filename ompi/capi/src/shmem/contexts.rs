@@ -71,19 +71,19 @@ pub unsafe fn create(shmem: &Shmem, team: Handle, options: i64, ctx: *mut Handle
         };
         shmem.contexts.insert(Ctx { numbering, team, is_private: options & SHMEM_CTX_PRIVATE != 0 })
     });
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     unsafe { out.write(created.unwrap_or(INVALID)) };
     Ok(created.is_none().into())
 }
 
 pub unsafe fn destroy(ctx: Handle) -> Checked<()> {
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     state::release(|shmem| unsafe { remove(shmem, ctx) })
 }
 
 unsafe fn remove(shmem: &Shmem, ctx: Handle) -> Checked<()> {
     if ctx != INVALID {
-        // SAFETY: the program's promise.
+        // SAFETY: the program guarantees that its pointers and handles are valid.
         unsafe { shmem.contexts.remove(ctx) }.ok_or_else(|| no_context(ctx))?;
         shmem.pe.quiet();
     }
@@ -93,7 +93,7 @@ unsafe fn remove(shmem: &Shmem, ctx: Handle) -> Checked<()> {
 /// Destroys the contexts that go with their team.
 pub unsafe fn destroy_shareable(shmem: &Shmem, team: Handle) -> Checked<()> {
     let shareable = shmem.contexts.find(|ctx| ctx.team == team && !ctx.is_private);
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     shareable.into_iter().try_for_each(|ctx| unsafe { remove(shmem, ctx) })
 }
 
@@ -103,7 +103,7 @@ pub unsafe fn get_team(shmem: &Shmem, ctx: Handle, team: *mut Handle) -> Checked
         CTX_DEFAULT => TEAM_WORLD,
         _ => shmem.ctx(ctx)?.team,
     };
-    // SAFETY: the program's promise.
+    // SAFETY: the program guarantees that its pointers and handles are valid.
     unsafe { required("team", team)?.write(found) };
     Ok((found == INVALID).into())
 }

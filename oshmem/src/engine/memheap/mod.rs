@@ -95,7 +95,6 @@ impl Heap {
         lock(&self.usage)
     }
 
-    /// Records that the `size` bytes at `offset` have been allocated.
     /// The offsets of the block that starts at `at`.
     fn block(&self, at: *mut u8) -> Checked<Range<usize>> {
         let offset = at.addr().wrapping_sub(self.at(0).addr());

@@ -12,9 +12,8 @@ pub fn type_create_subarray(
     starts: &[usize],
     order: i32,
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let axis =
         |at: usize| SubarrayAxis { size: sizes[at], subsize: subsizes[at], start: starts[at] };
     let axes: Vec<_> = (0..sizes.len()).map(axis).collect();
@@ -25,8 +24,7 @@ pub fn type_create_subarray(
         .counts(subsizes)
         .counts(starts)
         .ints(&[order]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_darray(
@@ -39,9 +37,8 @@ pub fn type_create_darray(
     psizes: &[i32],
     order: i32,
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let axis = |at: usize| {
         let distribution = distribution(mpi.abi, distribs[at], dargs[at])?;
         let processes = non_negative("array_of_psizes", psizes[at])?;
@@ -58,8 +55,7 @@ pub fn type_create_darray(
         .ints(dargs)
         .ints(psizes)
         .ints(&[order]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 fn non_negative(name: &str, value: i32) -> Result<usize> {

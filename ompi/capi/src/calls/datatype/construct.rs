@@ -7,17 +7,10 @@ use opal::datatype::Datatype;
 use super::register;
 use crate::prelude::*;
 
-pub fn type_contiguous(
-    mpi: &mut Mpi,
-    count: usize,
-    old: TypeId,
-    new: Out<TypeId>,
-    wide: bool,
-) -> Result<()> {
+pub fn type_contiguous(mpi: &mut Mpi, count: usize, old: TypeId, wide: bool) -> Result<TypeId> {
     let made = Datatype::contiguous(count, mpi.datatype(old)?);
     let contents = Contents::new(MPI_COMBINER_CONTIGUOUS, wide).counts(&[count]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_vector(
@@ -26,14 +19,12 @@ pub fn type_vector(
     length: usize,
     stride: isize,
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::vector(count, length, stride, mpi.datatype(old)?);
     let contents =
         Contents::new(MPI_COMBINER_VECTOR, wide).counts(&[count, length]).strides(&[stride]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_hvector(
@@ -42,14 +33,12 @@ pub fn type_create_hvector(
     length: usize,
     stride: isize,
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::hvector(count, length, stride, mpi.datatype(old)?);
     let contents =
         Contents::new(MPI_COMBINER_HVECTOR, wide).counts(&[count, length]).spans(&[stride]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_indexed(
@@ -57,16 +46,14 @@ pub fn type_indexed(
     lengths: &[usize],
     displacements: &[isize],
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::indexed(blocks(lengths, displacements), mpi.datatype(old)?);
     let contents = Contents::new(MPI_COMBINER_INDEXED, wide)
         .counts(&[lengths.len()])
         .counts(lengths)
         .strides(displacements);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_hindexed(
@@ -74,16 +61,14 @@ pub fn type_create_hindexed(
     lengths: &[usize],
     displacements: &[isize],
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::hindexed(blocks(lengths, displacements), mpi.datatype(old)?);
     let contents = Contents::new(MPI_COMBINER_HINDEXED, wide)
         .counts(&[lengths.len()])
         .counts(lengths)
         .spans(displacements);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_indexed_block(
@@ -91,15 +76,13 @@ pub fn type_create_indexed_block(
     length: usize,
     displacements: &[isize],
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::indexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
     let contents = Contents::new(MPI_COMBINER_INDEXED_BLOCK, wide)
         .counts(&[displacements.len(), length])
         .strides(displacements);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_hindexed_block(
@@ -107,15 +90,13 @@ pub fn type_create_hindexed_block(
     length: usize,
     displacements: &[isize],
     old: TypeId,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = Datatype::hindexed_block(length, displacements.iter().copied(), mpi.datatype(old)?);
     let contents = Contents::new(MPI_COMBINER_HINDEXED_BLOCK, wide)
         .counts(&[displacements.len(), length])
         .spans(displacements);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_resized(
@@ -123,13 +104,11 @@ pub fn type_create_resized(
     old: TypeId,
     lb: isize,
     extent: isize,
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let made = mpi.datatype(old)?.resized(lb, extent);
     let contents = Contents::new(MPI_COMBINER_RESIZED, wide).spans(&[lb, extent]);
-    new.set(register(mpi, made, contents, &[old])?);
-    Ok(())
+    register(mpi, made, contents, &[old])
 }
 
 pub fn type_create_struct(
@@ -137,9 +116,8 @@ pub fn type_create_struct(
     lengths: &[usize],
     displacements: &[isize],
     types: &[TypeId],
-    new: Out<TypeId>,
     wide: bool,
-) -> Result<()> {
+) -> Result<TypeId> {
     let members: Vec<_> = types.iter().map(|&id| mpi.datatype(id)).collect::<Result<_>>()?;
     let fields = zip(blocks(lengths, displacements), members);
     let made = Datatype::structure(fields.map(|((length, at), member)| (length, at, member)));
@@ -147,8 +125,7 @@ pub fn type_create_struct(
         .counts(&[lengths.len()])
         .counts(lengths)
         .spans(displacements);
-    new.set(register(mpi, made, contents, types)?);
-    Ok(())
+    register(mpi, made, contents, types)
 }
 
 fn blocks(lengths: &[usize], displacements: &[isize]) -> impl Iterator<Item = (usize, isize)> {

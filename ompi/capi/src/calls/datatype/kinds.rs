@@ -23,24 +23,21 @@ const INTEGERS: &[(i32, Primitive)] = &[
     (38, Primitive::I128),
 ];
 
-pub fn type_create_f90_real(mpi: &mut Mpi, p: i32, r: i32, new: Out<TypeId>) -> Result<()> {
+pub fn type_create_f90_real(mpi: &mut Mpi, p: i32, r: i32) -> Result<TypeId> {
     let (real, _) = floating(mpi.abi, p, r)?;
-    new.set(kind(mpi, real, MPI_COMBINER_F90_REAL, &[p, r])?);
-    Ok(())
+    kind(mpi, real, MPI_COMBINER_F90_REAL, &[p, r])
 }
 
-pub fn type_create_f90_complex(mpi: &mut Mpi, p: i32, r: i32, new: Out<TypeId>) -> Result<()> {
+pub fn type_create_f90_complex(mpi: &mut Mpi, p: i32, r: i32) -> Result<TypeId> {
     let (_, complex) = floating(mpi.abi, p, r)?;
-    new.set(kind(mpi, complex, MPI_COMBINER_F90_COMPLEX, &[p, r])?);
-    Ok(())
+    kind(mpi, complex, MPI_COMBINER_F90_COMPLEX, &[p, r])
 }
 
-pub fn type_create_f90_integer(mpi: &mut Mpi, r: i32, new: Out<TypeId>) -> Result<()> {
+pub fn type_create_f90_integer(mpi: &mut Mpi, r: i32) -> Result<TypeId> {
     let Some(&(_, integer)) = INTEGERS.iter().find(|&&(range, _)| r <= range) else {
         return Err(bad_argument(format_args!("no integer has range {r}; the most is 38")));
     };
-    new.set(kind(mpi, integer, MPI_COMBINER_F90_INTEGER, &[r])?);
-    Ok(())
+    kind(mpi, integer, MPI_COMBINER_F90_INTEGER, &[r])
 }
 
 /// MPI_UNDEFINED is negative, so every kind satisfies it.

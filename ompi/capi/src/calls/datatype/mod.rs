@@ -47,14 +47,13 @@ pub fn type_commit(mpi: &mut Mpi, datatype: Out<TypeId>) -> Result<()> {
     Ok(())
 }
 
-pub fn type_dup(mpi: &mut Mpi, old: TypeId, new: Out<TypeId>) -> Result<()> {
+pub fn type_dup(mpi: &mut Mpi, old: TypeId) -> Result<TypeId> {
     let record = mpi.objects().types.get(old)?;
     let (datatype, committed) = (record.datatype.clone(), record.committed);
     let id = register(mpi, Ok(datatype), Contents::new(MPI_COMBINER_DUP, false), &[old])?;
     mpi.objects_mut().types.get_mut(id)?.committed = committed;
     copy_attributes(mpi, old, id).inspect_err(|_| mpi.objects_mut().release_type(id))?;
-    new.set(id);
-    Ok(())
+    Ok(id)
 }
 
 /// Pending operations and derived datatypes hold the description itself, so they are not affected.

@@ -40,16 +40,9 @@ pub fn unpack(
     Ok(())
 }
 
-pub fn pack_size(
-    mpi: &mut Mpi,
-    count: usize,
-    id: TypeId,
-    comm: CommId,
-    size: Out<usize>,
-) -> Result<()> {
+pub fn pack_size(mpi: &mut Mpi, count: usize, id: TypeId, comm: CommId) -> Result<usize> {
     mpi.comm_record(comm)?;
-    size.set(addressable(count.checked_mul(mpi.datatype(id)?.size()), "incount")?);
-    Ok(())
+    addressable(count.checked_mul(mpi.datatype(id)?.size()), "incount")
 }
 
 pub fn pack_external(
@@ -90,12 +83,10 @@ pub fn pack_external_size(
     datarep: &[u8],
     count: usize,
     id: TypeId,
-    size: Out<isize>,
-) -> Result<()> {
+) -> Result<isize> {
     check_datarep(datarep)?;
     let bytes = count.checked_mul(mpi.datatype(id)?.external_size());
-    size.set(addressable(bytes, "incount")? as isize);
-    Ok(())
+    Ok(addressable(bytes, "incount")? as isize)
 }
 
 /// Calls `convert(datatype, native, external)` on matching pieces, and advances the position.

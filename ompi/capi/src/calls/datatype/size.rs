@@ -2,9 +2,8 @@
 
 use crate::prelude::*;
 
-pub fn type_size(mpi: &mut Mpi, id: TypeId, size: Out<usize>) -> Result<()> {
-    size.set(mpi.datatype(id)?.size());
-    Ok(())
+pub fn type_size(mpi: &mut Mpi, id: TypeId) -> Result<usize> {
+    Ok(mpi.datatype(id)?.size())
 }
 
 pub fn type_get_extent(
@@ -31,25 +30,21 @@ pub fn type_get_true_extent(
     Ok(())
 }
 
-pub fn type_extent(mpi: &mut Mpi, id: TypeId, extent: Out<isize>) -> Result<()> {
-    extent.set(mpi.datatype(id)?.extent());
-    Ok(())
+pub fn type_extent(mpi: &mut Mpi, id: TypeId) -> Result<isize> {
+    Ok(mpi.datatype(id)?.extent())
 }
 
-pub fn type_lb(mpi: &mut Mpi, id: TypeId, lb: Out<isize>) -> Result<()> {
-    lb.set(mpi.datatype(id)?.lb());
-    Ok(())
+pub fn type_lb(mpi: &mut Mpi, id: TypeId) -> Result<isize> {
+    Ok(mpi.datatype(id)?.lb())
 }
 
-pub fn type_ub(mpi: &mut Mpi, id: TypeId, ub: Out<isize>) -> Result<()> {
+pub fn type_ub(mpi: &mut Mpi, id: TypeId) -> Result<isize> {
     let datatype = mpi.datatype(id)?;
-    ub.set(datatype.lb() + datatype.extent());
-    Ok(())
+    Ok(datatype.lb() + datatype.extent())
 }
 
-pub fn get_address(location: usize, address: Out<isize>) -> Result<()> {
-    address.set(location as isize);
-    Ok(())
+pub fn get_address(location: usize) -> Result<isize> {
+    Ok(location as isize)
 }
 
 pub fn aint_add(base: i64, displacement: i64) -> i64 {

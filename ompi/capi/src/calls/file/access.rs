@@ -91,24 +91,20 @@ pub fn file_iaccess(
     mpi: &mut Mpi,
     fh: FileId,
     buf: Data,
-    request: Out<RequestId>,
     direction: Direction,
     position: Position,
-) -> Result<()> {
+) -> Result<RequestId> {
     let (file, access) = checked(mpi, fh, buf, direction, position)?;
-    request.set(file.start(mpi, access?)?);
-    Ok(())
+    file.start(mpi, access?)
 }
 
 pub fn file_iaccess_all(
     mpi: &mut Mpi,
     fh: FileId,
     buf: Data,
-    request: Out<RequestId>,
     direction: Direction,
     position: Position,
-) -> Result<()> {
+) -> Result<RequestId> {
     let (file, access) = checked(mpi, fh, buf, direction, position)?;
-    request.set(file.start_all(mpi, access)?);
-    Ok(())
+    file.start_all(mpi, access)
 }

@@ -108,19 +108,17 @@ pub fn file_delete(mpi: &mut Mpi, filename: &[u8], info: Option<InfoId>) -> Resu
     mpi.unlocked(|| io::delete(filename))
 }
 
-pub fn file_get_amode(mpi: &mut Mpi, fh: FileId, amode: Out<i32>) -> Result<()> {
-    amode.set(amode_of(mpi.abi, mpi.file(fh)?.mode()));
-    Ok(())
+pub fn file_get_amode(mpi: &mut Mpi, fh: FileId) -> Result<i32> {
+    Ok(amode_of(mpi.abi, mpi.file(fh)?.mode()))
 }
 
-pub fn file_get_group(mpi: &mut Mpi, fh: FileId, group: Out<GroupId>) -> Result<()> {
+pub fn file_get_group(mpi: &mut Mpi, fh: FileId) -> Result<GroupId> {
     let members = mpi.comm(mpi.file(fh)?.comm())?.group().clone();
-    publish_group(mpi, members, group)
+    Ok(publish_group(mpi, None, members))
 }
 
-pub fn file_get_size(mpi: &mut Mpi, fh: FileId, size: Out<isize>) -> Result<()> {
-    size.set(mpi.file(fh)?.size(mpi)? as isize);
-    Ok(())
+pub fn file_get_size(mpi: &mut Mpi, fh: FileId) -> Result<isize> {
+    Ok(mpi.file(fh)?.size(mpi)? as isize)
 }
 
 pub fn file_set_size(mpi: &mut Mpi, fh: FileId, size: isize) -> Result<()> {
@@ -133,10 +131,9 @@ pub fn file_preallocate(mpi: &mut Mpi, fh: FileId, size: isize) -> Result<()> {
     file.preallocate(mpi, non_negative(&file, "size", size))
 }
 
-pub fn file_get_info(mpi: &mut Mpi, fh: FileId, info_used: Out<InfoId>) -> Result<()> {
+pub fn file_get_info(mpi: &mut Mpi, fh: FileId) -> Result<InfoId> {
     let used = mpi.file(fh)?.hints();
-    info_used.set(infos().insert(used));
-    Ok(())
+    Ok(infos().insert(used))
 }
 
 pub fn file_set_info(mpi: &mut Mpi, fh: FileId, info: Option<InfoId>) -> Result<()> {
@@ -147,9 +144,8 @@ pub fn file_set_info(mpi: &mut Mpi, fh: FileId, info: Option<InfoId>) -> Result<
     outcome
 }
 
-pub fn file_get_atomicity(mpi: &mut Mpi, fh: FileId, flag: Out<bool>) -> Result<()> {
-    flag.set(mpi.file(fh)?.is_atomic());
-    Ok(())
+pub fn file_get_atomicity(mpi: &mut Mpi, fh: FileId) -> Result<bool> {
+    Ok(mpi.file(fh)?.is_atomic())
 }
 
 pub fn file_set_atomicity(mpi: &mut Mpi, fh: FileId, flag: bool) -> Result<()> {

@@ -65,36 +65,22 @@ pub fn file_get_view(
     Ok(())
 }
 
-pub fn file_get_type_extent(
-    mpi: &mut Mpi,
-    fh: FileId,
-    datatype: TypeId,
-    extent: Out<isize>,
-) -> Result<()> {
+pub fn file_get_type_extent(mpi: &mut Mpi, fh: FileId, datatype: TypeId) -> Result<isize> {
     let datarep = mpi.objects().files.get(fh)?.datarep.clone();
-    extent.set(stored(mpi, &datarep, datatype)?.extent());
-    Ok(())
+    Ok(stored(mpi, &datarep, datatype)?.extent())
 }
 
-pub fn file_get_byte_offset(
-    mpi: &mut Mpi,
-    fh: FileId,
-    offset: isize,
-    disp: Out<isize>,
-) -> Result<()> {
+pub fn file_get_byte_offset(mpi: &mut Mpi, fh: FileId, offset: isize) -> Result<isize> {
     let file = mpi.file(fh)?;
-    disp.set(file.byte_offset(non_negative(&file, "offset", offset)?)? as isize);
-    Ok(())
+    Ok(file.byte_offset(non_negative(&file, "offset", offset)?)? as isize)
 }
 
-pub fn file_get_position(mpi: &mut Mpi, fh: FileId, offset: Out<isize>) -> Result<()> {
-    offset.set(mpi.file(fh)?.position()? as isize);
-    Ok(())
+pub fn file_get_position(mpi: &mut Mpi, fh: FileId) -> Result<isize> {
+    Ok(mpi.file(fh)?.position()? as isize)
 }
 
-pub fn file_get_position_shared(mpi: &mut Mpi, fh: FileId, offset: Out<isize>) -> Result<()> {
-    offset.set(mpi.file(fh)?.shared_position(mpi)? as isize);
-    Ok(())
+pub fn file_get_position_shared(mpi: &mut Mpi, fh: FileId) -> Result<isize> {
+    Ok(mpi.file(fh)?.shared_position(mpi)? as isize)
 }
 
 fn whence_of(abi: Abi, file: &File, whence: i32) -> Result<Whence> {

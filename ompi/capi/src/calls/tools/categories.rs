@@ -83,15 +83,7 @@ pub fn t_category_get_pvars(abi: Abi, index: i32, len: i32, indices: Unsized<i32
     give_members(&category(abi, index)?.counters, len, indices)
 }
 
-pub fn t_category_get_categories(
-    abi: Abi,
-    index: i32,
-    len: i32,
-    indices: Unsized<i32>,
-) -> Result<()> {
-    category(abi, index).and_then(|_| give_members(&[], len, indices))
-}
-
+/// Serves MPI_T_category_get_categories too, since a category holds neither events nor categories.
 pub fn t_category_get_events(abi: Abi, index: i32, len: i32, indices: Unsized<i32>) -> Result<()> {
     category(abi, index).and_then(|_| give_members(&[], len, indices))
 }

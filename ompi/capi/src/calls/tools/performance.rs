@@ -127,12 +127,11 @@ pub fn t_pvar_get_info(
     give_text(desc, desc_len, counter.help)
 }
 
-pub fn t_pvar_session_create(abi: Abi, session: Out<usize>) -> Result<()> {
+pub fn t_pvar_session_create(abi: Abi) -> Result<usize> {
     let mut tools = tools(abi)?;
     let new = tools.new_handle();
     tools.sessions.insert(new, BTreeMap::new());
-    session.set(new);
-    Ok(())
+    Ok(new)
 }
 
 pub fn t_pvar_session_free(abi: Abi, session: Out<usize>) -> Result<()> {
