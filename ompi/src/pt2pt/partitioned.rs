@@ -187,7 +187,8 @@ impl Task for Receiver {
         self.complete = 0;
         let outcomes = self.receives.take()?.into_iter().map(|receive| core.take_outcome(receive));
         let status = Status { tag: self.tag, ..Status::of(&pattern, bytes, room) };
-        Some(outcomes.fold(Ok(status), |first, next| first.and_then(|it| next.map(|_| it))))
+        // Every outcome is taken, even after a failure, because that frees its request.
+        Some(outcomes.fold(None, |first, next| first.or(next.err())).map_or(Ok(status), Err))
     }
 }
 
