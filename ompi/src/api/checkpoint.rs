@@ -40,7 +40,7 @@ impl Mpi {
     /// Takes a snapshot of `state` now, and returns whether it did. The snapshot is refused if any
     /// rank has an incomplete request or an unreceived message, and `mpirun` then says which.
     pub fn checkpoint(&self, state: &(impl Serialize + ?Sized)) -> Result<bool> {
-        if !self.call(|core| ft::can_checkpoint(core)) {
+        if !self.call(|core| core.client.takes_snapshots()) {
             return Ok(false);
         }
         // An error cannot be returned, because the other ranks are waiting for this one.

@@ -23,6 +23,10 @@ use crate::request::Context;
 pub(crate) struct History {
     /// By the hash of its arguments, how often a communicator has been made from groups alone.
     made_from_groups: FastMap<Context, u64>,
-    /// Whether the program has asked which ranks share its host, and so may count on the answer.
-    pub has_split_by_host: bool,
+    has_split_by_host: bool,
+}
+
+/// Whether the program has asked which ranks share its host, and so may count on the answer.
+pub(crate) fn has_split_by_host(core: &crate::core::Core) -> bool {
+    core.upper.get::<History>().has_split_by_host
 }

@@ -23,11 +23,6 @@ fn named_checkpointer(client: &Client) -> Option<&Checkpointer> {
     client.checkpointer().inspect(|checkpointer| checkpointer.choose_named())
 }
 
-/// Whether this job takes snapshots.
-pub fn can_checkpoint(core: &Core) -> bool {
-    core.client.checkpointer().is_some_and(|it| it.can_save())
-}
-
 /// Lets the runtime get ready for snapshots of about this many bytes.
 pub fn expect_checkpoint(core: &Core, bytes: usize) {
     if let Some(checkpointer) = named_checkpointer(&core.client) {

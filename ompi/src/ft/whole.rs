@@ -11,12 +11,10 @@ use opal::progress::handover::Borrower;
 use opal::progress::service::Service;
 use orte::client::{Checkpointer, Client, Library, Resumed, Stop, Verdict};
 
-use crate::comm::History;
 use crate::core::Core;
 use crate::error::failure;
 use crate::mtl::{Mtl, Quiesce};
-use crate::stall::StallWatch;
-use crate::{Result, coll, diagnosis, dpm, wireup};
+use crate::{Result, coll, comm, diagnosis, dpm, stall, wireup};
 
 /// How long a call may hold the core, and traffic may go on, before a snapshot is given up.
 const CORE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,7 +60,7 @@ impl SnapshotHandler {
         if quiesce_whole_job(core, stop) {
             let has_verbs = core.transports.network.uses_device();
             let rings = core.transports.sm().memory();
-            let is_tied = core.upper.get::<History>().has_split_by_host;
+            let is_tied = comm::has_split_by_host(core);
             let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
             coll::list_segments(core, &mut library);
             if let Some(resumed) = stop.save(library)
@@ -88,7 +86,7 @@ impl SnapshotHandler {
         std::mem::forget(core.rdma_endpoint.take());
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(client.job().oversubscribed());
         core.wait_policy.renew(oversubscribed);
-        core.upper.get_mut::<StallWatch>().forget_wait();
+        stall::on_restore(core);
         let links = core.mtl.on_restore(oversubscribed);
         core.open_rdma_endpoint(second);
         for link in links {

@@ -15,7 +15,7 @@ use crate::coll::SegmentState;
 use crate::core::{Awaited, CoreGuard};
 use crate::info::Info;
 use crate::request::CommId;
-use crate::{Error, ErrorClass, Result, comm, ft};
+use crate::{Error, ErrorClass, Result, comm};
 
 /// With one of these and a colon, programs tell ROMIO the kind of file system.
 const PREFIXES: [&str; 10] =
@@ -165,7 +165,7 @@ impl File {
         let state =
             FileState { view, pointer: start, atomic: false, hints, split: None, worker: None };
         let disk = Arc::new(disk);
-        if mode.write && ft::can_checkpoint(core) {
+        if mode.write && core.client.takes_snapshots() {
             core.upper.get_mut::<super::Outputs>().add(&disk);
         }
         Ok(Self {
@@ -186,7 +186,7 @@ impl File {
     /// Completes this rank's writes. If the job takes snapshots, which rely on them, it syncs too.
     fn finish_writes(&self, core: &mut CoreGuard) -> Result<()> {
         let worker = self.state().worker.take();
-        let must_last = ft::can_checkpoint(core) && !self.mode.delete_on_close;
+        let must_last = core.client.takes_snapshots() && !self.mode.delete_on_close;
         core.unlocked(|| {
             worker.into_iter().for_each(|worker| worker.finish());
             if must_last {

@@ -64,11 +64,9 @@ impl Wait {
     }
 }
 
-impl StallWatch {
-    /// Forgets the times of the present wait, since a restored process has other clocks.
-    pub fn forget_wait(&mut self) {
-        (self.wait, self.hold_up) = (None, None);
-    }
+/// Forgets the times of the present wait, since a restored process has other clocks.
+pub(crate) fn on_restore(core: &mut Core) {
+    (watch(core).wait, watch(core).hold_up) = (None, None);
 }
 
 fn watch(core: &mut Core) -> &mut StallWatch {

@@ -45,6 +45,11 @@ impl Component {
 }
 
 impl Client {
+    /// Whether this job takes snapshots.
+    pub fn takes_snapshots(&self) -> bool {
+        self.checkpointer().is_some_and(|it| it.can_save())
+    }
+
     /// Whether this process may be saved whole, and so restored on another host.
     pub fn may_save_whole(&self) -> bool {
         self.checkpointer().is_some_and(|it| it.may_save_whole())
