@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use opal::buffer::Buffer;
-use opal::datatype::Primitive;
+use opal::datatype::{Datatype, Primitive};
 use opal::op::Op;
 
 use crate::scratch::apply_kernel;
+use crate::{Error, ErrorClass, Result};
 
 /// The operations, in the order of their numbers on the wire.
 const OPS: [Op; 14] = {
@@ -31,7 +32,43 @@ pub enum Change {
     CompareSwap(Primitive),
 }
 
+/// The longest element that can be compared and swapped.
+pub const WIDEST_SWAP: usize = 16;
+
 impl Change {
+    /// What `op` does to the elements of `datatype`.
+    pub fn of(op: Op, datatype: &Datatype) -> Result<Self> {
+        // Nothing is computed for the first two, so their elements may be of mixed types.
+        match (op, datatype.primitive()) {
+            (Op::NoOp, of) => Ok(Self::Read(of.unwrap_or(Primitive::Byte))),
+            (Op::Replace, of) => Ok(Self::Replace(of.unwrap_or(Primitive::Byte))),
+            (_, Some(of)) if datatype.size() == 0 || op.kernel(of).is_some() => {
+                Ok(Self::Apply(op, of))
+            }
+            (_, Some(of)) => {
+                let why = format_args!("the operation {op:?} does not apply to elements of {of:?}");
+                Err(Error::new(ErrorClass::Op, why))
+            }
+            (_, None) => {
+                let why = "the target's datatype must be made of one predefined datatype";
+                Err(Error::new(ErrorClass::Type, why))
+            }
+        }
+    }
+
+    /// The comparing and swapping of one element of `datatype`.
+    pub fn compare_swap(datatype: &Datatype) -> Result<Self> {
+        let comparable = |of: &Primitive| {
+            of.size() == datatype.size()
+                && of.size() <= WIDEST_SWAP
+                && of.pair().is_none()
+                && *of != Primitive::LongDouble
+        };
+        let why = "compare-and-swap needs a `datatype` that is one integer, logical or byte";
+        let of = datatype.primitive().filter(comparable);
+        of.map(Self::CompareSwap).ok_or_else(|| Error::new(ErrorClass::Type, why))
+    }
+
     /// The type of the elements.
     pub fn primitive(self) -> Primitive {
         match self {

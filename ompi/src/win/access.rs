@@ -3,10 +3,9 @@
 use std::sync::atomic::{Ordering, fence};
 
 use opal::buffer::Buffer;
-use opal::datatype::{Datatype, Primitive};
-use opal::op::Op;
+use opal::datatype::Datatype;
 
-use super::{Change, Flavor, OpIds, Operation, Target, WindowId, active, passive};
+use super::{Flavor, OpIds, Operation, Target, WindowId, active, passive};
 use crate::core::{CoreGuard, Task};
 use crate::osc::{self, POLLS_BEFORE_WAKING};
 use crate::request::{Peer, RequestId, Status};
@@ -15,9 +14,6 @@ use crate::{Error, ErrorClass, Result};
 
 /// The most bytes that are updated before the update lock is released and taken again.
 const BYTES_PER_LOCK: usize = 32 << 10;
-
-/// The longest element that can be compared and swapped.
-pub const WIDEST_SWAP: usize = 16;
 
 /// Some elements of a rank's part.
 #[derive(Clone, Copy)]
@@ -51,41 +47,6 @@ impl Section<'_> {
             return Err(Error::new(ErrorClass::RmaRange, why));
         }
         Ok(offset as isize)
-    }
-}
-
-impl Change {
-    /// What `op` does to the elements of `datatype`.
-    pub fn of(op: Op, datatype: &Datatype) -> Result<Self> {
-        // Nothing is computed for the first two, so their elements may be of mixed types.
-        match (op, datatype.primitive()) {
-            (Op::NoOp, of) => Ok(Self::Read(of.unwrap_or(Primitive::Byte))),
-            (Op::Replace, of) => Ok(Self::Replace(of.unwrap_or(Primitive::Byte))),
-            (_, Some(of)) if datatype.size() == 0 || op.kernel(of).is_some() => {
-                Ok(Self::Apply(op, of))
-            }
-            (_, Some(of)) => {
-                let why = format_args!("the operation {op:?} does not apply to elements of {of:?}");
-                Err(Error::new(ErrorClass::Op, why))
-            }
-            (_, None) => {
-                let why = "the target's datatype must be made of one predefined datatype";
-                Err(Error::new(ErrorClass::Type, why))
-            }
-        }
-    }
-
-    /// The comparing and swapping of one element of `datatype`.
-    pub fn compare_swap(datatype: &Datatype) -> Result<Self> {
-        let comparable = |of: &Primitive| {
-            of.size() == datatype.size()
-                && of.size() <= WIDEST_SWAP
-                && of.pair().is_none()
-                && *of != Primitive::LongDouble
-        };
-        let why = "compare-and-swap needs a `datatype` that is one integer, logical or byte";
-        let of = datatype.primitive().filter(comparable);
-        of.map(Self::CompareSwap).ok_or_else(|| Error::new(ErrorClass::Type, why))
     }
 }
 
