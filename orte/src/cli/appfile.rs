@@ -19,8 +19,8 @@ pub fn expand(options: &mut Options) -> Result<()> {
     // Each line starts from what the command line says.
     let mut shared = std::mem::take(&mut options.next);
     let (mut words, mut first_line) = (Vec::new(), None);
+    let place = |number| format!("{}:{number}", path.display());
     for (number, line) in (1..).zip(read_text(&path)?.lines()) {
-        let place = |number| format!("{}:{number}", path.display());
         let line = Line::read(line).map_err(|error| error.at(place(number)))?;
         // As in Hydra, blank lines and comments may stand between continued lines.
         if line.words.is_empty() {
@@ -35,10 +35,7 @@ pub fn expand(options: &mut Options) -> Result<()> {
         }
     }
     if let Some(number) = first_line {
-        return Err(error!(
-            "{}:{number}: no line follows the backslash; remove it",
-            path.display()
-        ));
+        return Err(error!("{}: no line follows the backslash; remove it", place(number)));
     }
     if options.apps.is_empty() {
         return Err(error!("{}: it names no program; write -n 2 ./program", path.display()));

@@ -17,13 +17,6 @@ pub(super) struct Flag {
     pub apply: fn(&mut Options, &Values) -> Result<()>,
 }
 
-impl Flag {
-    /// Whether the flag's two values may also be given as the one word `NAME=VALUE`.
-    pub fn takes_assignment(&self) -> bool {
-        self.entry.names().any(|name| ["-env", "-genv"].contains(&name))
-    }
-}
-
 /// Rows read `"spellings" "values" "help" => effect;`, where the effect may use the options and the
 /// values under the names given first.
 macro_rules! sections {

@@ -42,10 +42,6 @@ fn sections() -> impl Iterator<Item = &'static Section> + Clone {
     flags::SECTIONS.iter().chain(foreign::SECTIONS)
 }
 
-fn find(name: &str) -> Result<&'static Flag> {
-    page::find(PAGE.name, name, sections().flat_map(|section| section.flags), |flag| &flag.entry)
-}
-
 /// Every flag, by topic.
 pub fn chapters() -> Vec<Chapter> {
     sections().map(|it| (it.title, it.flags.iter().map(|flag| flag.entry).collect())).collect()
@@ -130,22 +126,24 @@ pub fn apply_named(options: &mut Options, flag: &str, value: &str) -> Result<()>
 fn apply(options: &mut Options, word: &OsStr, rest: impl Iterator<Item = OsString>) -> Result<()> {
     let (name, attached) = split_assignment(word);
     let (name, attached) = (name.to_string_lossy(), attached.map(OsStr::to_owned));
-    let flag = find(&name)?;
+    let all = sections().flat_map(|section| section.flags);
+    let flag: &Flag = page::find(PAGE.name, &name, all, |flag| &flag.entry)?;
 
-    let wanted = flag.entry.values().count();
+    let (usual, wanted) = (flag.entry.usual_name(), flag.entry.values().count());
     if wanted == 0 && attached.is_some() {
         return Err(error!("{name} takes no value; write it alone"));
     }
     let mut words = attached.into_iter().chain(rest);
     let mut values: Vec<_> = words.by_ref().take(wanted.min(1)).collect();
     // Hydra's `-env` and `-genv` take `NAME=VALUE` in one word as well as in two.
-    let is_whole = flag.takes_assignment() && values.iter().any(|it| it.as_bytes().contains(&b'='));
+    let is_whole =
+        matches!(usual, "-env" | "-genv") && values.iter().any(|it| it.as_bytes().contains(&b'='));
     let wanted = if is_whole { 1 } else { wanted };
     values.extend(words.take(wanted - values.len()));
     if values.len() < wanted {
         return Err(error!("{name} lacks a value; write {name} {}", flag.entry.takes));
     }
-    if let Some(usual) = flag.entry.names().next().filter(|usual| flags::is_repeated(usual)) {
+    if flags::is_repeated(usual) {
         options.repeated.push([&[usual.into()], &values[..]].concat().join("=".as_ref()));
     }
     let is_hydras = !name.starts_with("--") && name != "-H";

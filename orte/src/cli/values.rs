@@ -3,8 +3,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use opal::help::{Error, Result, read_text};
@@ -16,8 +15,7 @@ use crate::error;
 use crate::proto::host::Input;
 use crate::proto::rank::INFINITE_UNIVERSE;
 use crate::sys::topology::parse_list;
-use crate::util::count;
-use crate::util::nodelist;
+use crate::util::{count, nodelist};
 
 /// Open MPI's tag for a line of output.
 pub(super) const TAG: &str = "[1,%r]<%s>:";
@@ -80,9 +78,8 @@ impl Values {
     }
 
     pub fn rank(&self) -> Result<u32> {
-        self.text()
-            .parse()
-            .map_err(|_| error!("\"{:.40}\" is no rank; write a number", self.text()))
+        let text = self.text();
+        text.parse().map_err(|_| error!("\"{text:.40}\" is no rank; write a number"))
     }
 
     pub fn absolute_path(&self) -> Result<String> {
@@ -178,13 +175,12 @@ impl Options {
 
     /// Adds to the list that a parameter holds.
     pub(super) fn append(&mut self, name: &str, separator: &str, item: String) {
-        match self.parameters.iter_mut().rfind(|(known, _)| known == name) {
-            // Each line of an appfile may repeat the item, which must be added only once.
-            Some((_, list))
-                if item.split(separator).all(|new| list.split(separator).any(|old| old == new)) => {
-            }
-            Some((_, list)) => list.extend([separator, &item]),
-            None => self.set(name, item),
+        let Some((_, list)) = self.parameters.iter_mut().rfind(|(known, _)| known == name) else {
+            return self.set(name, item);
+        };
+        // Each line of an appfile may repeat the item, which must be added only once.
+        if !item.split(separator).all(|new| list.split(separator).any(|old| old == new)) {
+            list.extend([separator, &item]);
         }
     }
 

@@ -12,7 +12,7 @@ pub type Suspects = BTreeMap<u32, Blocked>;
 /// Drops every suspect that a rank outside the suspects could release, directly or through others.
 pub fn drop_releasable(suspects: &mut Suspects) {
     let mut stuck: BTreeSet<_> = suspects.values().map(|it| it.name).collect();
-    // A chain of single helpers is followed backwards. Ranks that share several are judged together.
+    // A rank that waits for one rank is freed with it. Those that wait for the same set form a group.
     let mut waiting_for = HashMap::<Name, Vec<Name>>::new();
     let mut groups = HashMap::<&[Ranks], Vec<Name>>::new();
     let mut freed = Vec::new();
@@ -47,7 +47,7 @@ fn names(ranks: &[Ranks]) -> impl Iterator<Item = Name> {
     ranks.iter().flat_map(|(job, ranks)| ranks.clone().map(|rank| Name { job: *job, rank }))
 }
 
-/// Drops both ends of every link between suspects on which something is on its way.
+/// Drops both ends of every link between suspects on which data is in flight.
 pub fn drop_those_with_traffic(suspects: &mut Suspects) {
     let names: BTreeSet<_> = suspects.values().map(|it| it.name).collect();
     let mut on_the_way = HashMap::<_, u64>::new();

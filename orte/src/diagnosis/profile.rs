@@ -1,7 +1,6 @@
 //! The report of `--profile`, from the ranks' totals.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::time::Duration;
 
 use super::status::{listed, named};
@@ -42,10 +41,8 @@ fn report(world: u32, ranks: &BTreeMap<u32, Profile>) -> String {
     report += &routes(ranks);
     let left_out: u64 = ranks.values().map(|it| it.left_out).sum();
     if left_out != 0 {
-        let _ = write!(
-            report,
-            "\nthe timeline lacks the last {left_out} calls; raise mpi_timeline_limit"
-        );
+        report +=
+            &format!("\nthe timeline lacks the last {left_out} calls; raise mpi_timeline_limit");
     }
     report
 }
@@ -113,19 +110,19 @@ fn routes(ranks: &BTreeMap<u32, Profile>) -> String {
         ranks.dedup();
         ranks
     };
-    let mut circles = BTreeMap::<_, Vec<u32>>::new();
+    let mut groups = BTreeMap::<_, Vec<u32>>::new();
     for ((transport, rank), mut peers) in peers {
         peers.push(rank);
-        circles.entry((transport, sorted(peers))).or_default().push(rank);
+        groups.entry((transport, sorted(peers))).or_default().push(rank);
     }
     let (mut lines, mut upwards) = (Vec::new(), BTreeMap::<_, Vec<u32>>::new());
-    for ((transport, circle), members) in circles {
-        if circle == members {
+    for ((transport, group), members) in groups {
+        if group == members {
             lines.push((members[0], format!("{transport}: among {}", text::ranks(&members))));
             continue;
         }
         for rank in members {
-            let above = &circle[circle.partition_point(|&peer| peer <= rank)..];
+            let above = &group[group.partition_point(|&peer| peer <= rank)..];
             if !above.is_empty() {
                 upwards.entry((transport, above.to_vec())).or_default().push(rank);
             }

@@ -100,6 +100,10 @@ pub fn named(world: u32, ranks: &[u32]) -> String {
     }
 }
 
+fn named_group(group: &[&Process]) -> String {
+    named(group[0].world, &Vec::from_iter(group.iter().map(|it| it.rank)))
+}
+
 /// Groups processes by their world and a text, in the order of each group's first.
 fn grouped<'a>(
     processes: impl IntoIterator<Item = &'a Process>,
@@ -139,7 +143,7 @@ impl JobStatus {
 
         let has_hosts = self.processes.iter().any(|it| it.host != self.processes[0].host);
         let line = |(text, group): (String, Vec<&Process>)| {
-            let mut line = named(group[0].world, &Vec::from_iter(group.iter().map(|it| it.rank)));
+            let mut line = named_group(&group);
             if has_hosts && group.iter().all(|it| it.host == group[0].host) {
                 let _ = write!(line, " on {}", group[0].host);
             }
@@ -170,10 +174,7 @@ impl JobStatus {
     pub fn deadlock(&self, deadlocked: &Suspects) -> String {
         let process = |number: &u32| &self.processes[*number as usize];
         let worlds = grouped(deadlocked.keys().map(process), |_| String::new());
-        let name = |(_, group): &(_, Vec<&Process>)| {
-            named(group[0].world, &Vec::from_iter(group.iter().map(|it| it.rank)))
-        };
-        let stuck = Vec::from_iter(worlds.iter().map(name)).join(" and ");
+        let stuck = Vec::from_iter(worlds.iter().map(|it| named_group(&it.1))).join(" and ");
 
         let cycle = deadlock::cycle(deadlocked);
         let member = |number| named(process(number).world, &[process(number).rank]);
@@ -183,11 +184,8 @@ impl JobStatus {
         steps.extend(cycle.first().map(member));
 
         let mut report = format!("deadlock: {stuck} can never go on{}", self.states());
-        let _ = write!(
-            report,
-            "\nthe cycle, in which each waits for the next:\n  {}",
-            steps.join(" -> ")
-        );
+        report += "\nthe cycle, in which each waits for the next:\n  ";
+        report += &steps.join(" -> ");
         let hints = self.hints();
         if !hints.is_empty() {
             let _ = write!(report, "\nwhat may explain it:{hints}");

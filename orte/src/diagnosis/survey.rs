@@ -23,7 +23,7 @@ const BETWEEN: Duration = Duration::from_secs(1);
 /// How long a survey waits for a rank, which may be stopped.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What ranks have said, by their numbers.
+/// Each rank's answer to a survey, by the rank's number.
 pub type Answers = BTreeMap<u32, Activity>;
 
 /// What the head is to do.
@@ -148,10 +148,8 @@ impl Surveyor {
             return Proof::Settling(self.settled);
         }
         self.stalled.retain(|rank, _| !suspects.contains_key(rank));
-        Proof::First(
-            self.survey(suspects.keys().copied().collect(), now + ANSWER_TIMEOUT),
-            suspects,
-        )
+        let survey = self.survey(suspects.keys().copied().collect(), now + ANSWER_TIMEOUT);
+        Proof::First(survey, suspects)
     }
 
     fn conclude(&mut self, survey: u64, answers: Answers, now: Duration) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use miniserde::json;
 use opal::help::Result;
@@ -33,13 +33,8 @@ impl Timeline {
         let file = File::create(path).and_then(begin).map_err(|error| {
             error!("--timeline {}: {error}; name a file that can be written", path.display())
         })?;
-        let origin = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        Ok(Self {
-            path: path.into(),
-            file: Ok(file),
-            origin: origin as u64,
-            titled: BTreeSet::new(),
-        })
+        let origin = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Ok(Self { path: path.into(), file: Ok(file), origin, titled: BTreeSet::new() })
     }
 
     /// Adds calls of the process with this number and title.
@@ -49,10 +44,8 @@ impl Timeline {
             let comma = if self.titled.is_empty() { "" } else { "," };
             if self.titled.insert(process) {
                 let title = json::to_string(title);
-                write!(
-                    file,
-                    "{comma}\n{{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":{process},"
-                )?;
+                writeln!(file, "{comma}")?;
+                write!(file, r#"{{"ph":"M","name":"process_name","pid":{process},"#)?;
                 write!(file, "\"args\":{{\"name\":{title}}}}}")?;
             }
             let names = Vec::from_iter(names.iter().map(json::to_string));
@@ -60,14 +53,9 @@ impl Timeline {
                 let Some(name) = names.get(call as usize) else { continue };
                 let [start, length] =
                     [start.saturating_sub(self.origin), length].map(|time| time as f64 / 1e3);
-                write!(
-                    file,
-                    ",\n{{\"ph\":\"X\",\"name\":{name},\"pid\":{process},\"tid\":{thread},"
-                )?;
-                write!(
-                    file,
-                    "\"ts\":{start:.3},\"dur\":{length:.3},\"args\":{{\"bytes\":{bytes}}}}}"
-                )?;
+                writeln!(file, ",")?;
+                write!(file, r#"{{"ph":"X","name":{name},"pid":{process},"tid":{thread},"#)?;
+                write!(file, r#""ts":{start:.3},"dur":{length:.3},"args":{{"bytes":{bytes}}}}}"#)?;
             }
             Ok(())
         };

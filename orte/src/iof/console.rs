@@ -55,7 +55,7 @@ impl Console {
 
     /// A path by which this process can reopen the regular file that a stream leads to.
     pub fn path(&self, stream: Stream) -> Option<PathBuf> {
-        self.file(stream).map(|_| format!("/proc/self/fd/{}", self.fd(stream).as_raw_fd()).into())
+        self.file(stream).map(|_| super::inherited::link(self.fd(stream).as_raw_fd()).into())
     }
 
     pub fn queue(&mut self, stream: Stream, bytes: Vec<u8>) {

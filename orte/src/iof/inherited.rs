@@ -30,7 +30,7 @@ pub struct Inherited {
 /// The inherited descriptors as they are now. Those that lead to the same file as standard output
 /// or error are left out, since their offsets follow the output.
 pub fn list() -> Vec<Inherited> {
-    let key = |number| fs::metadata(link(number)).ok().map(|it| (it.dev(), it.ino()));
+    let key = |number| crate::sys::file_key(link(number));
     let is_apart = |&number: &RawFd| number > 2 && ![key(1), key(2)].contains(&key(number));
     crate::sys::open_numbers().into_iter().filter(is_apart).filter_map(Inherited::note).collect()
 }
@@ -44,7 +44,7 @@ impl Inherited {
         Some(Self { number, path, inode, flags, offset, is_used: false })
     }
 
-    /// The same descriptor, as it is now.
+    /// The state that this descriptor has now.
     pub fn now(&self) -> Self {
         let offset = duplicate(self.number).and_then(|mut file| file.stream_position().ok());
         let offset = offset.unwrap_or(self.offset);

@@ -100,14 +100,15 @@ impl Forwarder {
             _ => Mode::Plain,
         };
         self.merger = Merger::new(mode, self.console.is_one_destination());
-        (self.names, self.digits) = (names, size.to_string().len());
-        self.create_files(nodes, File::options().write(true).truncate(!is_resumed))
+        (self.names, self.nodes, self.digits) = (names, nodes, size.to_string().len());
+        self.create_files(0, File::options().write(true).truncate(!is_resumed))
     }
 
     /// Prepares for the ranks to start again on these `nodes`. Their files keep what they hold.
     pub fn expect_again(&mut self, nodes: Vec<u32>) -> Result<()> {
         self.release(Duration::MAX);
-        self.create_files(nodes, File::options().append(true))
+        self.nodes = nodes;
+        self.create_files(0, File::options().append(true))
     }
 
     /// Prepares for spawned processes on these `nodes`, which are numbered on from the last.
@@ -118,22 +119,17 @@ impl Forwarder {
     ) -> Result<()> {
         let first = self.nodes.len();
         if first == 0 {
-            return self
-                .expect(names, nodes.collect(), false)
-                .map(|()| self.merger.expect_several());
+            self.expect(names, nodes.collect(), false)?;
+            self.merger.expect_several();
+            return Ok(());
         }
         self.merger.expect_several();
         self.nodes.extend(nodes);
-        let created = self.create_from(first as u32, File::options().write(true).truncate(false));
+        let created = self.create_files(first as u32, File::options().write(true).truncate(false));
         created.inspect_err(|_| self.nodes.truncate(first))
     }
 
-    fn create_files(&mut self, nodes: Vec<u32>, how: &mut OpenOptions) -> Result<()> {
-        self.nodes = nodes;
-        self.create_from(0, how)
-    }
-
-    fn create_from(&self, first: u32, how: &mut OpenOptions) -> Result<()> {
+    fn create_files(&self, first: u32, how: &mut OpenOptions) -> Result<()> {
         let size = self.nodes.len() as u32;
         let files = |rank| [Stream::Stdout, Stream::Stderr].map(|stream| self.file(rank, stream));
         for path in (first..size).flat_map(files).flatten() {

@@ -146,14 +146,13 @@ impl InputMark {
         // A plain `open` would block if a named pipe has taken the file's name.
         let named = opal::sys::open::to_read(noted.path.as_ref());
         let is_same = |file: &File| {
-            file.metadata().is_ok_and(|it| it.is_file())
-                && digest(file, noted.len).is_ok_and(|digest| digest == noted.digest)
+            is_file(file) && digest(file, noted.len).is_ok_and(|digest| digest == noted.digest)
         };
         let offsets = || self.offsets.iter().map(|&(_, offset)| offset);
         match own().into_iter().chain(named.ok()).find(is_same) {
             Some(file) => Ok(Resumption::File(file, noted.clone())),
             None if offsets().all(|offset| offset >= noted.len) => Ok(Resumption::Consumed),
-            None if offsets().all(|offset| offset == noted.start) && own().is_some_and(is_file) => {
+            None if offsets().all(|offset| offset == noted.start) && own().iter().any(is_file) => {
                 Ok(Resumption::Anew)
             }
             None => Err(error!(
@@ -188,7 +187,7 @@ fn own() -> Option<File> {
     io::stdin().as_fd().try_clone_to_owned().ok().map(File::from)
 }
 
-fn is_file(file: File) -> bool {
+fn is_file(file: &File) -> bool {
     file.metadata().is_ok_and(|it| it.is_file())
 }
 

@@ -60,6 +60,7 @@ impl Run {
     }
 }
 
+#[derive(Default)]
 pub struct WriteLog {
     directory: PathBuf,
     cut: u64,
@@ -77,8 +78,7 @@ pub struct WriteLog {
 
 impl WriteLog {
     pub fn new(job: &Path) -> Self {
-        let (directory, last) = (job.join(DIRECTORY), HashMap::new());
-        Self { directory, cut: 0, cut_file: None, count: 0, last, unreported: None, failed: None }
+        Self { directory: job.join(DIRECTORY), ..Self::default() }
     }
 
     /// Whether some output since `cut` could not be recorded.

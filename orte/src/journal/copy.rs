@@ -6,19 +6,15 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::unistd::{Whence, lseek, syncfs};
+use opal::sys::open::to_read;
 
 const CHUNK: usize = 256 << 10;
 /// With more files than this to sync, their whole file systems are synced instead.
 const SYNCED_SINGLY: usize = 64;
-
-/// Opens a file for reading, without waiting if it has become a pipe.
-pub fn open(path: &Path) -> io::Result<File> {
-    opal::sys::open::to_read(path)
-}
 
 /// The parts of `range` that are not holes.
 fn data(file: &File, Range { mut start, end }: Range<u64>) -> io::Result<Vec<Range<u64>>> {
@@ -95,9 +91,9 @@ pub fn sync(paths: BTreeSet<PathBuf>) -> io::Result<()> {
     let mut systems = BTreeSet::new();
     for path in &paths {
         let synced = match paths.len() {
-            ..=SYNCED_SINGLY => open(path).map(|file| file.sync_all()),
+            ..=SYNCED_SINGLY => to_read(path).map(|file| file.sync_all()),
             _ if !path.metadata().is_ok_and(|it| systems.insert(it.dev())) => continue,
-            _ => open(path).map(|file| Ok(syncfs(file)?)),
+            _ => to_read(path).map(|file| Ok(syncfs(file)?)),
         };
         match synced {
             // Some file systems cannot sync a directory, and do not need to.

@@ -1,6 +1,5 @@
 //! One host's log of one epoch: writing it durably, and reading it back.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -246,7 +245,7 @@ impl Log {
         for epoch in journal.epochs()?.into_iter().filter(|&epoch| epoch >= first) {
             for entry in journal.epoch(epoch).read_dir()? {
                 let path = entry?.path();
-                if path.extension() == Some(&OsString::from("log")) {
+                if path.extension().is_some_and(|it| it == "log") {
                     let named = |error| io::Error::other(format!("{}: {error}", path.display()));
                     logs.extend(Self::read(&path, epoch).map_err(named)?);
                 }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess, geteuid};
+use opal::sys::open::to_read;
 
 use super::copy;
 use super::history::{File, History, Name, Piece};
@@ -276,7 +277,7 @@ impl Planner<'_> {
         if is_copy || is_ours && (has_changed || State::from(now) != state) {
             require_writable(source.path())?;
             // The present contents must be readable, since they are set aside.
-            copy::open(source.path())?;
+            to_read(source.path())?;
             self.plan.repairs.insert(identity, Repair { source, name: name.into(), state, pieces });
         }
         Ok(())
@@ -291,7 +292,7 @@ fn has_only_our_tail(file: &File, path: &Path, len: u64) -> io::Result<bool> {
         return Ok(true);
     }
     // Zeros may be holes between our writes.
-    let opened = copy::open(path)?;
+    let opened = to_read(path)?;
     let counts = gaps.into_iter().map(|gap| copy::count_nonzero(&opened, gap));
     Ok(counts.sum::<io::Result<u64>>()? <= file.appended)
 }
@@ -306,7 +307,7 @@ fn differing_pieces(file: &File, path: &Path, len: u64) -> io::Result<Vec<Piece>
     let mut differing = Vec::new();
     for piece in &file.pieces {
         let named = |error| io::Error::other(format!("{}: {error}", piece.store.display()));
-        let (opened, store) = (copy::open(path)?, copy::open(&piece.store).map_err(named)?);
+        let (opened, store) = (to_read(path)?, to_read(&piece.store).map_err(named)?);
         if store.metadata()?.len() < piece.at + (piece.range.end - piece.range.start) {
             return Err(named(io::ErrorKind::UnexpectedEof.into()));
         }

@@ -7,6 +7,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use opal::sys::open::to_read;
+
 use super::copy;
 use super::layout::{FileSystem, Journal};
 use super::log::{self, Writer};
@@ -272,7 +274,7 @@ impl Recorder {
             if fs::hard_link(path, &kept).is_ok() {
                 self.epoch.linked += status.stamp.len;
             } else {
-                let (from, whole) = (copy::open(path)?, 0..status.stamp.len);
+                let (from, whole) = (to_read(path)?, 0..status.stamp.len);
                 self.charge(copy::size(&from, whole.clone())?)?;
                 copy::copy(&from, whole, &log::create(&kept)?, 0)?;
             }
@@ -370,7 +372,7 @@ impl Recorder {
         let end = range.end.saturating_add(behind.min(AHEAD)).min(*len);
         let wider = range.start / GRANULE * GRANULE..end.next_multiple_of(GRANULE);
         if !free.gaps(range.clone()).is_empty() {
-            let (gaps, from) = (free.gaps(wider.clone()), copy::open(handle)?);
+            let (gaps, from) = (free.gaps(wider.clone()), to_read(handle)?);
             let len = Status::behind(handle)?.stamp.len;
             for gap in gaps.into_iter().map(|gap| gap.start..gap.end.min(len)) {
                 if !gap.is_empty() {
@@ -402,7 +404,7 @@ impl Recorder {
         handle: &Path,
         parts: &RangeSet,
     ) -> io::Result<PathBuf> {
-        let ((store, path), from) = (self.new_store()?, copy::open(handle)?);
+        let ((store, path), from) = (self.new_store()?, to_read(handle)?);
         let to = log::create(&path)?;
         for range in parts.iter() {
             copy::copy(&from, range.clone(), &to, range.start)?;

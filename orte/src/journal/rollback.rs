@@ -83,10 +83,8 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
     for record in log.records() {
         match record {
             Record::Unrecorded { path, why } => {
-                gaps.push(Obstacle {
-                    path: path.clone().unwrap_or("/".into()).into(),
-                    why: why.clone(),
-                });
+                let path = path.clone().unwrap_or("/".into()).into();
+                gaps.push(Obstacle { path, why: why.clone() });
             }
             Record::Unwatched { why } => unwatched = Some(why),
             Record::Still => unwatched = None,
@@ -94,15 +92,10 @@ fn gaps(log: &Log, here: &Author) -> Vec<Obstacle> {
             _ => {}
         }
     }
-    gaps.extend(
-        unwatched
-            .map(|why| Obstacle::anywhere(format!("they were not watched on {host}, as {why}"))),
-    );
-    if !is_synced && log.may_be_short(here) {
-        gaps.push(Obstacle::anywhere(format!(
-            "{host} went down before it had stored their record"
-        )));
-    }
+    let unwatched = unwatched.map(|why| format!("they were not watched on {host}, as {why}"));
+    let is_short = !is_synced && log.may_be_short(here);
+    let lost = is_short.then(|| format!("{host} went down before it had stored their record"));
+    gaps.extend(unwatched.into_iter().chain(lost).map(Obstacle::anywhere));
     gaps
 }
 
@@ -178,10 +171,8 @@ impl Rollback<'_> {
     /// Fences off the hosts of the epochs before `epoch`, and then runs [`check`](Self::check).
     pub fn fence_and_check(&self, epoch: u64) -> Result<Checked, String> {
         let job = self.spec.job.display();
-        self.plan(
-            self.fence(epoch)
-                .map_err(|error| io::Error::other(format!("cannot write to {job}: {error}"))),
-        )
+        let unwritable = |error| io::Error::other(format!("cannot write to {job}: {error}"));
+        self.plan(self.fence(epoch).map_err(unwritable))
     }
 
     fn plan(&self, fenced: io::Result<()>) -> Result<Checked, String> {

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::stat::{Mode, SFlag, mknod};
 use nix::unistd::{AccessFlags, eaccess};
+use opal::sys::open::to_read;
 
 use super::layout::make_directories;
 use super::plan::{ChangedName, Plan, Repair, Source};
@@ -88,7 +89,7 @@ fn apply(Repair { state, pieces, .. }: &Repair, path: &Path) -> io::Result<()> {
     file.set_len(state.len)?;
     for piece in pieces {
         let len = piece.range.end - piece.range.start;
-        copy::copy(&copy::open(&piece.store)?, piece.at..piece.at + len, &file, piece.range.start)?;
+        copy::copy(&to_read(&piece.store)?, piece.at..piece.at + len, &file, piece.range.start)?;
     }
     // A file server would set the modification time again when it gets the data, so sync first.
     file.sync_all()?;
@@ -269,7 +270,7 @@ impl<'a> Undo<'a> {
 
 /// Creates a file at `path` to replace a deleted one of which the journal has only a copy.
 fn replace(file: Identity, repair: &Repair, path: &Path, log: &mut log::Writer) -> io::Result<()> {
-    let from = copy::open(repair.source.path())?;
+    let from = to_read(repair.source.path())?;
     let len = from.metadata()?.len().min(repair.state.len);
     copy::copy(&from, 0..len, &log::create(path)?, 0)?;
     apply(repair, path)?;

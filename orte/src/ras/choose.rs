@@ -128,10 +128,7 @@ pub fn apply(
             candidates.len() == nodes.len() && candidates.iter().all(has_all)
         };
         if let Some(whole) = choices.iter().position(is_whole) {
-            programs
-                .iter_mut()
-                .filter(|choice| **choice == free)
-                .for_each(|choice| *choice = whole);
+            programs.iter_mut().filter(|it| **it == free).for_each(|it| *it = whole);
         }
         let candidates =
             (0..nodes.len()).map(|node| Candidate { node, slots: None, if_empty: false });

@@ -69,12 +69,7 @@ fn choose(ranks: usize, topology: &Topology, policy: &Policy) -> Result<Vec<Opti
     let targets = topology.objects(level);
     let target_of: HashMap<usize, &Cpus> =
         targets.iter().flat_map(|target| target.iter().map(move |&cpu| (cpu, target))).collect();
-    let widen = |cpus: Cpus| {
-        let mut widened: Cpus = cpus.iter().flat_map(|cpu| target_of[cpu]).copied().collect();
-        widened.sort_unstable();
-        widened.dedup();
-        Some(widened)
-    };
+    let widen = |cpus: Cpus| Some(union(cpus.iter().map(|cpu| target_of[cpu])));
     let map_by = policy.map_by.unwrap_or(level);
     Ok(place(ranks, map_by, unit, topology, policy)?.into_iter().map(widen).collect())
 }
@@ -183,9 +178,13 @@ fn by_groups(
             true => &targets[inside[(rank / groups * width + at) % inside.len()]],
             false => &targets[(inside[0] + at) % targets.len()],
         };
-        Some(Vec::from_iter(BTreeSet::from_iter((0..width).flat_map(target).copied())))
+        Some(union((0..width).map(target)))
     };
     (0..ranks).map(cpus_of).collect()
+}
+
+fn union<'a>(sets: impl Iterator<Item = &'a Cpus>) -> Cpus {
+    Vec::from_iter(BTreeSet::from_iter(sets.flatten().copied()))
 }
 
 /// Gives each rank the next of `sets`, wrapping around. An empty one leaves its rank unbound.

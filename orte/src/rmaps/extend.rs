@@ -116,15 +116,12 @@ fn choose(keys: &SpawnKeys, all: &Allocation, is_open: impl Fn(usize) -> bool) -
     let mut choice = Choice { dialect: Dialect::Either, ..Choice::default() };
     let mut candidate_of = vec![None; all.nodes.len()];
     for &(node, slots) in &named {
-        match candidate_of[node] {
-            Some(at) => {
-                let Candidate { slots: old, .. } = &mut choice.candidates[at];
-                *old = Some(old.unwrap_or(1).saturating_add(slots.unwrap_or(1)));
+        let at = *candidate_of[node].get_or_insert(choice.candidates.len());
+        match choice.candidates.get_mut(at) {
+            Some(old) => {
+                old.slots = Some(old.slots.unwrap_or(1).saturating_add(slots.unwrap_or(1)))
             }
-            None => {
-                candidate_of[node] = Some(choice.candidates.len());
-                choice.candidates.push(Candidate { node, slots, if_empty: false });
-            }
+            None => choice.candidates.push(Candidate { node, slots, if_empty: false }),
         }
     }
     if is_listed {
@@ -143,7 +140,7 @@ fn fill(count: u32, choice: &Choice, hosts: &[Host], used: &mut [u32]) -> Result
             (!hosts[at].has_room_for(ranks), load)
         };
         let node = choice.candidates.iter().map(|candidate| candidate.node).min_by_key(cost);
-        let node = node.expect("a choice has a seat");
+        let node = node.expect("a choice has a candidate");
         used[node] += 1;
         hosts[node].admit(used[node]).map(|()| node)
     };

@@ -92,34 +92,15 @@ pub fn needed(
     Ok(all.filter(|node| used.contains(node)).collect())
 }
 
-/// The map if every node is like this host.
-pub fn preview(
-    apps: &[App],
-    allocation: &Allocation,
-    own: &Topology,
-    policy: &Policy,
-) -> Result<Map> {
-    let hardware = Hardware::new(allocation.nodes.iter().map(|_| own), policy);
-    map_onto(apps, allocation, &hardware, policy)
-}
-
 /// Places and binds every rank, given a topology for each node.
-pub fn map(
+pub fn map<'a>(
     apps: &[App],
     allocation: &Allocation,
-    topologies: &[Topology],
+    topologies: impl IntoIterator<Item = &'a Topology>,
     policy: &Policy,
 ) -> Result<Map> {
-    map_onto(apps, allocation, &Hardware::new(topologies.iter(), policy), policy)
-}
-
-fn map_onto(
-    apps: &[App],
-    allocation: &Allocation,
-    hardware: &Hardware,
-    policy: &Policy,
-) -> Result<Map> {
-    let hosts = Host::all(allocation, hardware, policy)?;
+    let hardware = Hardware::new(topologies.into_iter(), policy);
+    let hosts = Host::all(allocation, &hardware, policy)?;
     let mut ranks = place::place(apps, allocation, &hosts, policy)?;
     let by_node = ranks_by_node(&ranks, hosts.len());
 

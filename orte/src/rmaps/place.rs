@@ -23,7 +23,9 @@ pub fn place(
         |app: usize| if policy.rankfile.is_some() { 0 } else { allocation.programs[app] };
     let mut demands = vec![Demand::default(); allocation.choices.len()];
     for (index, app) in apps.iter().enumerate() {
-        demands[choice_of(index)].add(app);
+        let demand = &mut demands[choice_of(index)];
+        demand.ranks += u64::from(app.count.unwrap_or(0));
+        demand.uncounted += u64::from(app.count.is_none());
     }
     let mut mappers: Vec<Option<Mapper>> = demands.iter().map(|_| None).collect();
     let rankfile = policy.rankfile.as_ref().map(|file| (file, allocation.finder()));
@@ -69,24 +71,17 @@ struct Demand {
 }
 
 impl Demand {
-    fn add(&mut self, app: &App) {
-        match app.count {
-            Some(count) => self.ranks += u64::from(count),
-            None => self.uncounted += 1,
-        }
-    }
-
     /// The number of ranks of the next program, which follow `placed` other ranks. Programs without
     /// `-n` share the room that the rest leave, and get at least one rank each.
     fn take(&mut self, app: &App, placed: usize, room: impl FnOnce() -> u32) -> Result<u32> {
-        let count = app.count.map_or_else(
-            || (u64::from(room()).saturating_sub(self.ranks) / self.uncounted).max(1),
-            u64::from,
-        );
-        match app.count {
-            Some(_) => self.ranks -= count,
-            None => self.uncounted -= 1,
-        }
+        let count = if let Some(count) = app.count {
+            self.ranks -= u64::from(count);
+            count.into()
+        } else {
+            let share = u64::from(room()).saturating_sub(self.ranks) / self.uncounted;
+            self.uncounted -= 1;
+            share.max(1)
+        };
         if placed as u64 + count > RANK_LIMIT.into() {
             return Err(error!("a job has at most {RANK_LIMIT} ranks; ask for fewer with -n"));
         }

@@ -334,8 +334,7 @@ impl Policy {
             match (keyword(modifier, MODIFIERS), count(modifier), &self.binding) {
                 (Some("ordered"), ..) => self.is_ordered = true,
                 (Some("no-overload"), ..) => self.no_overload = true,
-                // These need no action: we always wrap around, and bind wherever the system lets
-                // us.
+                // The others need no action: binding always wraps around, and is done if possible.
                 (Some(_), ..) => {}
                 (None, Ok(cpus), Some(Binding::To(Level::Core | Level::Hwthread))) => {
                     self.cpus_per_rank = Some(cpus)

@@ -41,8 +41,7 @@ pub fn find(dir: &Path) -> Result<PathBuf> {
 /// failure of [`choose`] means that work would be lost by starting afresh.
 pub fn any_taken(global: &Path) -> bool {
     let Ok(present) = sequences(global) else { return true };
-    let has_manifest = |&seq| !disk::is_absent(&sequence_directory(global, seq).join(MANIFEST));
-    present.iter().any(has_manifest)
+    present.iter().any(|&seq| has_manifest(global, seq))
         || Manifest::index(global).map_or(!present.is_empty(), |index| !index.entries.is_empty())
 }
 
@@ -88,13 +87,14 @@ pub fn list(global: &Path) -> Result<Vec<(u64, Result<Snapshot>)>> {
     Ok(known(global)?.0.into_iter().map(|seq| (seq, load(global, seq))).collect())
 }
 
+pub(super) fn has_manifest(global: &Path, seq: u64) -> bool {
+    !disk::is_absent(&sequence_directory(global, seq).join(MANIFEST))
+}
+
 fn load(global: &Path, seq: u64) -> Result<Snapshot> {
     let (manifest, entry) = verify(global, seq).map_err(|why| {
-        let finished = !disk::is_absent(&sequence_directory(global, seq).join(MANIFEST));
-        why.at(format_args!(
-            "snapshot {seq} is {}",
-            if finished { "damaged" } else { "incomplete" }
-        ))
+        let state = if has_manifest(global, seq) { "damaged" } else { "incomplete" };
+        why.at(format_args!("snapshot {seq} is {state}"))
     })?;
     Ok(entry.into_snapshot(global, manifest.description))
 }

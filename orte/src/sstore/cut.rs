@@ -36,7 +36,7 @@ pub fn write(sequence: &Path, cut: u64) -> Result<()> {
     let mut lines = lines::Writer::new();
     lines.put_literal(VERSION_KEY, VERSION);
     lines.put("Cut", cut);
-    disk::write(&sequence.join(MARKS), &lines.finish()?.0)?;
+    disk::write(&sequence.join(MARKS), lines.finish()?.0)?;
     disk::sync_directory(sequence)
 }
 
@@ -82,10 +82,9 @@ pub fn require_output(sequence: &Path, keep: &[PathBuf]) -> Result<()> {
 
 /// Writes the positions of the streams. The file is durable once the sequence directory is synced.
 pub fn write_streams(sequence: &Path, position: &impl Serialize) -> Result<()> {
-    let (path, body) = (sequence.join(STREAMS), crate::proto::to_bytes(position));
-    let mut output = disk::Output::create(&path)?;
-    output.write(&[STREAMS_MAGIC, &crc32fast::hash(&body).to_le_bytes(), &body].concat())?;
-    output.finish()
+    let body = crate::proto::to_bytes(position);
+    let checksum = crc32fast::hash(&body).to_le_bytes();
+    disk::write(&sequence.join(STREAMS), [STREAMS_MAGIC, &checksum, &body].concat())
 }
 
 pub fn read_streams<T: DeserializeOwned>(sequence: &Path) -> Result<T> {

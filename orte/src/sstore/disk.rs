@@ -129,9 +129,9 @@ impl<'a> Output<'a> {
     }
 }
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let mut output = Output::create(path)?;
-    output.write(text.as_bytes())?;
+    output.write(contents.as_ref())?;
     output.finish()
 }
 

@@ -211,8 +211,7 @@ impl Global {
         let Ok(present) = choose::sequences(&self.path) else { return };
         let (mut good, mut obsolete) = (1, Vec::new());
         for &seq in present.range(..newest).rev() {
-            let manifest = sequence_directory(&self.path, seq).join(MANIFEST);
-            if good >= KEEP || disk::is_absent(&manifest) {
+            if good >= KEEP || !choose::has_manifest(&self.path, seq) {
                 obsolete.push(seq);
             } else if present.first() != Some(&seq) && self.is_good(seq) {
                 good += 1;

@@ -7,7 +7,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -17,6 +16,7 @@ use opal::help::Result;
 use super::disk::{self, Output};
 use super::lines::{self, Writer};
 use crate::error;
+use crate::sys::file_key;
 
 /// The subdirectory of a job's directory that holds the copies.
 const COPIES: &str = "skein";
@@ -42,8 +42,7 @@ pub fn is_library(name: &OsStr) -> bool {
 
 /// Whether `path` leads to the very file that this process runs.
 pub fn is_running(path: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    identity(path) == identity(RUNNING.as_ref())
+    file_key(path) == file_key(RUNNING)
 }
 
 /// The length and the checksum of a file.
@@ -94,8 +93,8 @@ impl Source {
         Ok(Self { name: name.into(), path: path.into(), file: disk::open_to_read(path)? })
     }
 
-    fn stamp(&self) -> io::Result<Stamp> {
-        self.file.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
+    fn stamp(&self) -> Option<Stamp> {
+        self.file.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
     }
 
     fn copy(&self, top: &Path) -> Result<Digest> {
@@ -110,7 +109,7 @@ impl Source {
 pub struct Installation {
     launcher: Result<Source>,
     /// Each library, with the stamp that it had at the launch.
-    libraries: Vec<(Source, Option<Stamp>)>,
+    libraries: Vec<(Option<Stamp>, Source)>,
     site_files: Vec<Source>,
     /// The installation's copy, once that is on disk.
     copied: Option<InstallationCopy>,
@@ -128,10 +127,7 @@ impl Installation {
         let mut names =
             Vec::from_iter(entries.map(|it| format!("lib/{}", it.file_name().display())));
         names.sort_unstable();
-        let stamped = |source: Source| {
-            let stamp = source.stamp().ok();
-            (source, stamp)
-        };
+        let stamped = |source: Source| (source.stamp(), source);
         Self {
             launcher: Source::open(LAUNCHER, RUNNING.as_ref()),
             libraries: names.iter().filter_map(|name| open(name)).map(stamped).collect(),
@@ -156,7 +152,7 @@ impl Installation {
             out.put_hex("File Checksum", digest.checksum);
         }
         self.copied = Some(copied);
-        disk::write(&sequence.join(LIST), &out.finish()?.0)?;
+        disk::write(&sequence.join(LIST), out.finish()?.0)?;
         disk::sync_directory(sequence)
     }
 
@@ -166,8 +162,8 @@ impl Installation {
         })?;
         // A library that has been overwritten is no longer of this build, and no live rank has it
         // mapped.
-        let unchanged = self.libraries.iter().filter(|(it, then)| it.stamp().ok() == *then);
-        let sources = Vec::from_iter([launcher].into_iter().chain(unchanged.map(|(it, _)| it)));
+        let unchanged = self.libraries.iter().filter(|(then, it)| it.stamp() == *then);
+        let sources = Vec::from_iter([launcher].into_iter().chain(unchanged.map(|(_, it)| it)));
         let (mut files, mut build) = (Vec::new(), crc32fast::Hasher::new());
         for source in &sources {
             let digest = Digest::read(&source.file, &source.path, |_| Ok(()))?;

@@ -44,7 +44,32 @@ pub fn write_parts(
     if !disk::claim_directory(dir)? {
         return Err(error!("{} exists already; check that no other job uses it", dir.display()));
     }
-    write_files(dir, name, crs, fill).inspect_err(|_| disk::remove_tree(dir))
+    let write = || {
+        let mut metadata = Writer::new();
+        metadata.put("Timestamp", lines::timestamp(lines::now()));
+        metadata.put("Process", name);
+        metadata.put("PID", std::process::id());
+        metadata.put("OPAL CRS Component", crs);
+        metadata.put("CONTEXT", IMAGE);
+        let path = dir.join(IMAGE);
+        let mut out = LocalWriter {
+            image: Output::create(&path)?,
+            metadata,
+            hasher: Hasher::new(),
+            written: 0,
+        };
+        fill(&mut out)?;
+        let LocalWriter { image, mut metadata, written, .. } = out;
+        image.finish()?;
+        metadata.put("Timestamp", lines::timestamp(lines::now()));
+        let (text, checksum) = metadata.finish()?;
+        disk::write(&dir.join(LOCAL_METADATA), &text)?;
+        disk::sync_directory(dir)?;
+        // The head syncs this too, but on a shared file system that may not cover our entry in it.
+        dir.parent().map_or(Ok(()), disk::sync_directory)?;
+        Ok(Local { name, crs: crs.into(), bytes: written, checksum })
+    };
+    write().inspect_err(|_| disk::remove_tree(dir))
 }
 
 /// An image that is being written.
@@ -73,33 +98,6 @@ impl LocalWriter<'_> {
             self.image.write(chunk)
         })
     }
-}
-
-fn write_files(
-    dir: &Path,
-    name: Name,
-    crs: &str,
-    fill: impl FnOnce(&mut LocalWriter) -> Result<()>,
-) -> Result<Local> {
-    let mut metadata = Writer::new();
-    metadata.put("Timestamp", lines::timestamp(lines::now()));
-    metadata.put("Process", name);
-    metadata.put("PID", std::process::id());
-    metadata.put("OPAL CRS Component", crs);
-    metadata.put("CONTEXT", IMAGE);
-    let path = dir.join(IMAGE);
-    let mut out =
-        LocalWriter { image: Output::create(&path)?, metadata, hasher: Hasher::new(), written: 0 };
-    fill(&mut out)?;
-    let LocalWriter { image, mut metadata, written, .. } = out;
-    image.finish()?;
-    metadata.put("Timestamp", lines::timestamp(lines::now()));
-    let (text, checksum) = metadata.finish()?;
-    disk::write(&dir.join(LOCAL_METADATA), &text)?;
-    disk::sync_directory(dir)?;
-    // The head syncs this too, but on a shared file system that may not cover our entry in it.
-    dir.parent().map_or(Ok(()), disk::sync_directory)?;
-    Ok(Local { name, crs: crs.into(), bytes: written, checksum })
 }
 
 /// Where a named part lies in an image.

@@ -193,6 +193,7 @@ fn sequence_directory(global: &Path, seq: u64) -> PathBuf {
     global.join(seq.to_string())
 }
 
-fn reference(global: &Path) -> String {
+/// The name of a job's directory.
+pub(crate) fn reference(global: &Path) -> String {
     global.file_name().unwrap_or_default().to_string_lossy().into()
 }

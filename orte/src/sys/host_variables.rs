@@ -8,8 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use super::ancestry;
-use crate::util::nodelist;
-use crate::util::split_assignment;
+use crate::util::{nodelist, split_assignment};
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -83,8 +82,8 @@ pub fn is_users(name: &OsStr) -> bool {
         let own = Some(Variables::from_iter(std::env::vars_os())).filter(is_job)?;
         let id = JOB_IDS.split_whitespace().map(OsStr::new).find(|&id| own.contains_key(id))?;
         let read = |pid| Some(parse(&std::fs::read(format!("/proc/{pid}/environ")).ok()?, 0));
-        let elders = ancestry::ancestors(std::process::id()).map_while(read);
-        elders.take_while(|elder| elder.get(id) == own.get(id)).last().or(Some(own))
+        let ancestors = ancestry::ancestors(std::process::id()).map_while(read);
+        ancestors.take_while(|theirs| theirs.get(id) == own.get(id)).last().or(Some(own))
     });
     FIRST.as_ref().is_none_or(|first| first.get(name) != std::env::var_os(name).as_ref())
 }

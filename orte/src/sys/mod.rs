@@ -18,7 +18,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
-use opal::help::{Error, Result};
+use opal::help::Result;
 
 use crate::error;
 
@@ -37,19 +37,22 @@ pub(crate) fn open_numbers() -> Vec<std::os::fd::RawFd> {
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Error::new(format_args!("the system gives no random bytes: {error}")))?;
+        .map_err(|error| error!("the system gives no random bytes: {error}"))?;
     Ok(bytes)
+}
+
+/// The device and inode of the file that `path` leads to.
+pub(crate) fn file_key(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Our working directory, by the user's own path if that is known: where a link leads may differ
 /// from host to host.
 pub(crate) fn working_directory() -> Result<OsString> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let real = std::env::current_dir()
         .map_err(|error| error!("cannot find the working directory: {error}; change to another"))?;
-    let typed = std::env::var_os("PWD").filter(|typed| {
-        Path::new(typed).is_absolute() && identity(typed.as_ref()) == identity(&real)
-    });
+    let typed = std::env::var_os("PWD")
+        .filter(|typed| Path::new(typed).is_absolute() && file_key(typed) == file_key(&real));
     Ok(typed.unwrap_or(real.into()))
 }
 

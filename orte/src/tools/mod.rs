@@ -30,7 +30,7 @@ pub unsafe fn main() -> ExitCode {
         Some("ompi-checkpoint") => ompi_checkpoint::main(),
         Some("ompi-ps") => ompi_ps::main(),
         Some("ompi_info") => ompi_info::main(),
-        Some("skein-check") => skein_check::main(),
+        Some("skein-check") => exit_status(skein_check::PAGE.name, skein_check::run()),
         Some("ompi-restart") => ompi_restart::tool::main(),
         // SAFETY: the caller's promise.
         Some("opal-restart") => unsafe { opal_restart::main() },
@@ -40,6 +40,11 @@ pub unsafe fn main() -> ExitCode {
         // SAFETY: the caller's promise.
         _ => unsafe { mpirun::main() },
     }
+}
+
+/// This process's arguments, as text.
+fn words() -> impl Iterator<Item = String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned())
 }
 
 /// The exit status for a program's `outcome`. An error is printed after the program's name.

@@ -52,7 +52,9 @@ fn run() -> Result<u8> {
     let topology = &Topology::of_this_host();
     let (options, settings, allocation, policy) = (&options, &settings, &allocation, &policy);
     if options.do_not_launch {
-        let map = rmaps::preview(&options.apps, allocation, topology, policy)?;
+        // No other host is asked, so every node is taken to be like this one.
+        let topologies = allocation.nodes.iter().map(|_| topology);
+        let map = rmaps::map(&options.apps, allocation, topologies, policy)?;
         map.display(allocation, options, settings);
         return Ok(0);
     }

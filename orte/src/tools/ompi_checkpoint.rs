@@ -10,10 +10,11 @@ use opal::mca::Settings;
 
 use super::{exit_status, print_line};
 use crate::cli::page::{Entry, Page};
+use crate::error;
 use crate::proto::checkpoint::{Answer, Question, Stage};
 use crate::proto::{frame, rank};
 use crate::snapc::{config, requests};
-use crate::{error, sstore};
+use crate::sstore::{self, reference};
 
 pub const PAGE: Page = Page {
     name: "ompi-checkpoint",
@@ -52,24 +53,11 @@ struct Options {
 
 /// Runs `ompi-checkpoint` with this process's arguments.
 pub fn main() -> ExitCode {
-    exit_status(PAGE.name, run().map(|()| ExitCode::SUCCESS))
+    exit_status(PAGE.name, run())
 }
 
-fn run() -> Result<()> {
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let Some(options) = parse(words)? else { return Ok(()) };
-    match options.pid {
-        Some(pid) => converse(pid, &options),
-        None if options.list => {
-            list_all(&config::base(&Settings::load_with(&options.parameters)?)?)
-        }
-        None => Err(error!("no job is named; give the process id of its mpirun")),
-    }
-}
-
-/// `None` if a flag such as `--help` has been answered.
-fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Options>> {
-    let mut options = Options::default();
+fn run() -> Result<ExitCode> {
+    let (mut options, mut words) = (Options::default(), super::words());
     while let Some(word) = words.next() {
         let mut value = || words.next().ok_or_else(|| error!("{word} lacks a value; see --help"));
         match word.strip_prefix('-').map(|name| name.trim_start_matches('-')) {
@@ -90,16 +78,20 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Options>> {
             Some("--nowait") => options.nowait = true,
             Some("--list") => options.list = true,
             Some("--mca") => options.parameters.push((value()?, value()?)),
-            Some(query) => {
-                PAGE.answer(query);
-                return Ok(None);
-            }
+            Some(query) => return Ok(PAGE.answer(query)),
         }
     }
     if options.list && options.term {
         return Err(error!("--list takes no snapshot, so --term has no effect; give one of them"));
     }
-    Ok(Some(options))
+    match options.pid {
+        Some(pid) => ask(pid, &options),
+        None if options.list => {
+            list_all(&config::base(&Settings::load_with(&options.parameters)?)?)
+        }
+        None => Err(error!("no job is named; give the process id of its mpirun")),
+    }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 impl Options {
@@ -116,7 +108,7 @@ impl Options {
     }
 }
 
-fn converse(pid: u32, options: &Options) -> Result<()> {
+fn ask(pid: u32, options: &Options) -> Result<()> {
     let started = Instant::now();
     let question =
         if options.list { Question::Locate } else { Question::Take { term: options.term } };
@@ -192,8 +184,4 @@ fn list(global: &Path) -> Result<()> {
     let numbers: Vec<_> = good.map(|(seq, _)| seq.to_string()).collect();
     print_line(format!("Snapshot Ref.: {}\t[{}]", reference(global), numbers.join(",")));
     Ok(())
-}
-
-fn reference(global: &Path) -> impl std::fmt::Display {
-    global.file_name().unwrap_or_default().display()
 }

@@ -34,7 +34,7 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<ExitCode> {
     let (mut pids, mut each_rank, mut as_json) = (Vec::new(), false, false);
-    for word in std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()) {
+    for word in super::words() {
         match PAGE.flag(&word)? {
             None => pids.push(word.parse().map_err(|_| {
                 error!("\"{word}\" is not a process id; give that of an mpirun, or none")

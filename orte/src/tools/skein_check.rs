@@ -10,7 +10,6 @@ use std::process::{Command, ExitCode};
 use opal::help::Result;
 use opal::mca::installed_prefix;
 
-use super::exit_status;
 use crate::cli::page::{Entry, Page};
 use crate::{cli, client, error, util};
 
@@ -69,11 +68,7 @@ struct Request {
     for_mpirun: Vec<OsString>,
 }
 
-pub(crate) fn main() -> ExitCode {
-    exit_status(PAGE.name, run())
-}
-
-fn run() -> Result<ExitCode> {
+pub(crate) fn run() -> Result<ExitCode> {
     let request = parse(std::env::args_os().skip(1))?;
     if let Some(query) = request.query {
         return Ok(PAGE.answer(query));

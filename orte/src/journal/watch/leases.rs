@@ -58,8 +58,8 @@ impl Leases {
         self.held.values().any(|(_, file)| file.is_some())
     }
 
-    /// Grants a lease if the slot is free and the lease is likely to pay, for which a file must
-    /// have been written twice in a row. A lease with `terms` counts as a change that is under way.
+    /// Grants a lease if the slot is free and the file has been written twice in a row, so that
+    /// more writes are likely. A lease with `terms` counts as a change that is under way.
     pub fn offer(
         &mut self,
         descriptor: RawFd,

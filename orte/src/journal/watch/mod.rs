@@ -18,7 +18,7 @@ mod tracker;
 use std::io;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -38,6 +38,7 @@ use super::log::{self, Writer};
 use super::record::Record;
 use super::recorder::Recorder;
 use crate::proto::host::Setup;
+use crate::util::lock;
 
 /// How often the outcome of changes is recorded, while there are any.
 const TICK: Duration = Duration::from_millis(50);
@@ -69,13 +70,9 @@ pub struct Watch {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Runs `work` on the tracker. Once the watch is closed, the error is the answer to all calls.
     fn track<T>(&self, work: impl FnOnce(&mut Tracker) -> T) -> Result<T, Answer> {
-        match &mut *self.state() {
+        match &mut *lock(&self.state) {
             State::Closed(answer) => Err(*answer),
             State::Tracking(tracker) => {
                 let (was_idle, outcome) = (tracker.is_idle(), work(tracker));
@@ -114,7 +111,7 @@ impl Shared {
     fn tick(&self) {
         let is_idle = |state: &mut State| matches!(state, State::Tracking(it) if it.is_idle());
         loop {
-            drop(self.became_busy.wait_while(self.state(), is_idle));
+            drop(self.became_busy.wait_while(lock(&self.state), is_idle));
             std::thread::sleep(TICK);
             if self.track(Tracker::tick).is_err() {
                 return;
@@ -209,7 +206,7 @@ impl Watch {
     /// could not be marked.
     pub fn close(self, are_killed: bool) -> bool {
         let answer = if are_killed { Answer::Fail(Errno::EROFS) } else { Answer::Proceed };
-        let state = std::mem::replace(&mut *self.shared.state(), State::Closed(answer));
+        let state = std::mem::replace(&mut *lock(&self.shared.state), State::Closed(answer));
         self.shared.became_busy.notify_one();
         let is_complete = match state {
             State::Tracking(tracker) => tracker.close(),

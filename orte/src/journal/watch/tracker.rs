@@ -1,4 +1,4 @@
-//! Has the recorder announce each change that a held call would make, and finds out when the change
+//! Tells the recorder of each change that a held call would make, and finds out when the change
 //! is over. The kernel does not report that, so it is inferred from what the caller does next.
 
 use std::collections::{BTreeSet, HashMap};

@@ -38,12 +38,9 @@ pub struct Device {
 pub fn devices() -> Vec<Device> {
     let interface = |(name, detail, active)| Device { name, transport: "tcp", active, detail };
     let interfaces = opal::net::addresses().unwrap_or_default().into_iter().map(interface);
-    ports().into_iter().chain(interfaces).collect()
-}
-
-#[cfg(not(feature = "verbs"))]
-fn ports() -> Vec<Device> {
-    Vec::new()
+    #[cfg(feature = "verbs")]
+    let interfaces = ports().into_iter().chain(interfaces);
+    interfaces.collect()
 }
 
 #[cfg(feature = "verbs")]

@@ -44,8 +44,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let mut words = words.peekable();
+    let mut words = super::words().peekable();
     let (mut starts, mut given, mut as_json) = (Vec::new(), Vec::new(), false);
     while let Some(word) = words.next() {
         let mut value = || words.next().ok_or_else(|| error!("{word} lacks a value; see --help"));

@@ -76,7 +76,7 @@ pub fn fold(options: &mut Options) -> Result<()> {
     if !options.apps.iter().any(is_entry) {
         return Ok(());
     }
-    let job = sstore::description(&load.global.join(load.seq.to_string()))?;
+    let job = sstore::description(&load.sequence())?;
     let ranks: u64 = options.apps.iter().map(|app| u64::from(app.count.unwrap_or(1))).sum();
     if ranks != u64::from(job.size()) {
         return Err(error!(

@@ -1,7 +1,6 @@
 //! Gives a restart to the build of Skein MPI that a snapshot of whole processes holds. So no launch
 //! protocol and no record of a process has to stay compatible from one release to the next.
 
-use std::convert::Infallible;
 use std::env;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,10 +14,12 @@ use super::request::{PAGE, Request};
 use crate::error;
 use crate::sstore::Snapshot;
 use crate::sstore::installation::InstallationCopy;
+use crate::util::say;
 
 /// Becomes the `ompi-restart` that `snapshot` needs, unless ours will do.
 pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Result<()> {
     let mut request = Request { directory: snapshot.global.clone(), ..request.clone() };
+    // `site` is the installation whose parameter files hold, if it is not the program's own.
     let (program, site) = match InstallationCopy::of(&snapshot.directory()) {
         Ok(Some(carried)) if !carried.has_launcher(mpirun) => {
             let top = runnable(carried, snapshot)?;
@@ -35,17 +36,9 @@ pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Resul
         // A damaged list is named when the snapshot is verified.
         _ => return Ok(()),
     };
-    run(&program, site, &request).map(|never| match never {})
-}
-
-/// `site` is the installation whose parameter files hold, if it is not the program's own.
-fn run(program: &Path, site: Option<PathBuf>, request: &Request) -> Result<Infallible> {
     let shown = program.display();
-    crate::util::say(
-        PAGE.name,
-        format_args!("another build saved this job, so {shown} takes over"),
-    );
-    let mut command = Command::new(program);
+    say(PAGE.name, format_args!("another build saved this job, so {shown} takes over"));
+    let mut command = Command::new(&program);
     if let Some(site) = site.filter(|_| env::var_os(PREFIX_VARIABLE).is_none()) {
         command.env(PREFIX_VARIABLE, site);
     }

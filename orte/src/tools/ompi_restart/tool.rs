@@ -122,11 +122,8 @@ fn info(global: &Path, request: &Request) -> Result<ExitCode> {
     if let Some(ending) = ending.as_ref().filter(|_| !request.rerun) {
         // What has become of a finished job's snapshots does not change the answer.
         let job = describe(global, request.seq, |_| Ok(Vec::new())).map(|(lines, _)| lines);
-        print_line(
-            job.unwrap_or_else(|why| {
-                format!("Job:        {}\nUnusable:   {why}", global.display())
-            }),
-        );
+        let unusable = |why| format!("Job:        {}\nUnusable:   {why}", global.display());
+        print_line(job.unwrap_or_else(unusable));
         print_line(ending);
         return Ok(ExitCode::from(FINISHED));
     }

@@ -11,7 +11,6 @@ use nix::NixPath;
 use nix::errno::Errno;
 
 use super::{Call, Effect};
-use crate::journal::copy;
 use crate::journal::recorder::NameChange;
 use crate::journal::watch::caller::name_behind;
 use crate::sys::inode::Status;
@@ -84,7 +83,7 @@ fn stored(file: &Path, name: &Path) -> Option<Vec<u8>> {
 
 /// The flags that `chattr` sets, as they lie in memory.
 pub fn flags(file: &Path) -> io::Result<Vec<u8>> {
-    let (file, mut flags) = (copy::open(file)?, 0u32);
+    let (file, mut flags) = (opal::sys::open::to_read(file)?, 0u32);
     // SAFETY: the request writes an `int`, whatever its number says.
     Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETFLAGS, &raw mut flags) })?;
     Ok(flags.to_ne_bytes().into())
