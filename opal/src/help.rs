@@ -53,7 +53,6 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// The size of the largest file that [`read_text`] accepts.
 const TEXT_LIMIT: u64 = 16 << 20;
 
 /// Reads a text file as editors save it: UTF-8, or UTF-16 with a byte-order mark, and any line

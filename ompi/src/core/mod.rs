@@ -127,7 +127,7 @@ impl CoreGuard<'_> {
     /// Releases the core while `work` runs, so that `work` may block or call MPI.
     pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let call = self.call;
-        let result = self.0.outside(work);
+        let result = self.0.unlocked(work);
         self.call = call;
         result
     }

@@ -13,7 +13,6 @@ use crate::buffer::Buffer;
 use crate::class::FastMap;
 use crate::net::PeerId;
 
-/// The state of TCP while it stands by.
 #[derive(Default)]
 pub(super) struct Standby {
     /// The peers that were given to TCP from the start.

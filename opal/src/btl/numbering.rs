@@ -1,10 +1,11 @@
 //! How links get their numbers.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{Kind, LinkId};
 use crate::class::FastMap;
 use crate::net::PeerId;
+use crate::sys::lock;
 
 /// In place of the index of a link that a transport does not have.
 const ABSENT: u32 = u32::MAX;
@@ -81,7 +82,6 @@ impl Numbering {
         other.agreed = Some(Arc::clone(self.agreed.insert(Arc::default())));
     }
 
-    /// Numbers the transport's next link.
     pub(super) fn add(&mut self, peer: PeerId) {
         let index = self.links.len() as u32;
         let mut link = match self.job {
@@ -91,8 +91,7 @@ impl Numbering {
             _ => LinkId(self.first + Kind::ALL.len() as u32 * index),
         };
         if let Some(agreed) = &self.agreed {
-            link =
-                *agreed.lock().unwrap_or_else(PoisonError::into_inner).entry(peer).or_insert(link);
+            link = *lock(agreed).entry(peer).or_insert(link);
         }
         self.indices.resize(self.indices.len().max(link.local_index() + 1), ABSENT);
         self.indices[link.local_index()] = index;

@@ -10,7 +10,6 @@ use super::transfer::{Delivery, Transfers};
 use super::window::Window;
 use crate::replay::{Arrival, ReceiveCounter};
 
-/// The most return addresses that are noted for a peer.
 const ADDRESSES: usize = 16;
 /// After this many timeouts, all of a peer's addresses are tried.
 const TRIES_AT_ONE_ADDRESS: u32 = 2;

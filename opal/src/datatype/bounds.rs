@@ -28,7 +28,6 @@ impl Span {
 /// The default is the bounds of an empty type map.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bounds {
-    /// The data bytes alone.
     data: Option<Span>,
     /// Data, padding and markers: the bounds on any side that has no marker.
     natural: Option<Span>,

@@ -2,7 +2,6 @@
 
 use crate::help::{Error, Result};
 
-/// One thing that a file says.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Entry {
     Parameter {

@@ -134,8 +134,7 @@ impl Settings {
     /// A parameter's value as it was written.
     #[doc(hidden)]
     pub fn text(&self, parameter: &Parameter) -> &str {
-        let given = self.sources.strongest(parameter.name).filter(|found| !found.value.is_empty());
-        given.map_or(parameter.default, |found| &found.value)
+        self.given(parameter.name).unwrap_or(parameter.default)
     }
 
     /// The value of a boolean, an integer or a size, if it is set.
@@ -232,7 +231,6 @@ impl Settings {
             .collect()
     }
 
-    /// The highest value of any `*_verbose` parameter.
     pub(crate) fn verbosity(&self) -> u32 {
         let verbose = CATALOG.iter().filter(|parameter| parameter.name.ends_with("_verbose"));
         verbose.filter_map(|p| resolve(&self.sources, p.name, p.default).ok()).max().unwrap_or(0)

@@ -6,12 +6,13 @@ use std::ffi::{CStr, OsStr};
 use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::file::{self, Entry};
 use super::settings::Parameter;
 use super::value::{Components, Value};
 use crate::help::{Error, Result, read_text};
+use crate::sys::lock;
 
 /// The variable in which `mpirun` tells its ranks where it is installed.
 pub const PREFIX_VARIABLE: &str = "SKEIN_PREFIX";
@@ -74,10 +75,9 @@ pub(super) struct Assignment {
 /// The values that the program has chosen, by name.
 pub(super) fn chosen() -> MutexGuard<'static, BTreeMap<&'static str, String>> {
     static CHOSEN: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
-    CHOSEN.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&CHOSEN)
 }
 
-/// All that the sources say.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sources {
     /// Every value that a source gives, strongest first.

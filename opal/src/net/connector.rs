@@ -30,7 +30,6 @@ const TICK: Duration = Duration::from_millis(250);
 const LISTENER_PAUSE: Duration = Duration::from_millis(20);
 /// The most callers that one poll accepts, so that a flood cannot hold it.
 const ACCEPT_BATCH: usize = 32;
-/// Stands for no timeout.
 const NO_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// What became of a dial, ours or a peer's.

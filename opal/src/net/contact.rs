@@ -9,7 +9,6 @@ use crate::help::{Error, Result};
 
 const VERSION: u8 = 1;
 
-/// The most addresses that a contact holds.
 pub(super) const ADDRESS_LIMIT: usize = 32;
 
 /// Where a process listens. It holds no secret, and prints as one word of hexadecimal digits.

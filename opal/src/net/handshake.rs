@@ -42,7 +42,6 @@ pub(super) enum Message {
     Confirmation(u64),
 }
 
-/// One end of one handshake.
 pub(super) struct Handshake {
     key: [u8; 16],
     /// The key that a caller of another job holds instead, if such callers are admitted.

@@ -38,7 +38,6 @@ impl Subnet {
     }
 }
 
-/// One address of one interface.
 #[derive(Clone, Debug)]
 pub(super) struct Interface {
     pub name: String,

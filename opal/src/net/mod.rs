@@ -14,14 +14,12 @@ mod mac;
 mod manager;
 mod network;
 mod noise;
-#[cfg(test)]
-pub(crate) mod pipe;
 mod ports;
 mod records;
 mod sealed;
 mod socket;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use connector::{Connector, Event};
 pub use contact::Contact;

@@ -15,7 +15,6 @@ pub(super) const TAG: usize = 16;
 pub(super) const EXCHANGE_OVERHEAD: usize = 32 + TAG;
 /// The longest record, with its tag.
 pub(super) const RECORD_LIMIT: usize = u16::MAX as usize;
-/// The most bytes that a record carries.
 pub(super) const PAYLOAD_LIMIT: usize = RECORD_LIMIT - TAG;
 /// After this many records a direction changes its key, well within the limits of AES-GCM.
 const REKEY_EVERY: u64 = if cfg!(test) { 50 } else { 1 << 20 };

@@ -64,7 +64,6 @@ macro_rules! floats {
 
 floats!(f16, bf16, f32, f64);
 
-/// IEEE binary128, computed in software.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Quad(u128);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::journal::Journal;
 use super::unreported::{self, DESCRIPTOR};
+use crate::sys::lock;
 use crate::sys::placed::Pages;
 use crate::sys::registry::{Entry, Held, Resource};
 use crate::sys::userfaultfd::{Report, Userfaultfd};
@@ -74,7 +75,7 @@ impl Monitor {
         if FORKED.load(SeqCst) {
             return Err(io::Error::other("this process is a fork of a rank"));
         }
-        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&CURRENT);
         match current.upgrade() {
             Some(monitor) if monitor.incarnation == incarnation::count() => return Ok(monitor),
             // A restored process has the old thread, which has nothing to watch.

@@ -7,7 +7,9 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use super::lock;
 
 /// What the child does before `fork` returns in it. The parent drops it.
 type InChild = Box<dyn FnOnce()>;
@@ -23,7 +25,6 @@ struct Fork {
 
 static HANDLERS: Mutex<Handlers> = Mutex::new(BTreeMap::new());
 
-/// The outcome of registering with the C library.
 static ERROR: LazyLock<i32> = LazyLock::new(|| {
     // An allocator registers its own fork handlers at its first use. Ours allocate, so they must be
     // registered after those.
@@ -47,10 +48,6 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-fn handlers() -> MutexGuard<'static, Handlers> {
-    HANDLERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Keeps a handler registered until it is dropped.
 #[derive(Debug)]
 #[must_use = "dropping it removes the handler"]
@@ -71,7 +68,7 @@ impl Handler {
             return Err(io::Error::from_raw_os_error(*ERROR));
         }
         let number = NEXT.fetch_add(1, Relaxed);
-        handlers().insert(number, Box::new(move || Box::new(prepare())));
+        lock(&HANDLERS).insert(number, Box::new(move || Box::new(prepare())));
         Ok(Self(number))
     }
 
@@ -83,12 +80,12 @@ impl Handler {
 
 impl Drop for Handler {
     fn drop(&mut self) {
-        handlers().remove(&self.0);
+        lock(&HANDLERS).remove(&self.0);
     }
 }
 
 extern "C" fn before() {
-    let handlers = handlers();
+    let handlers = lock(&HANDLERS);
     let work = handlers.values().map(|prepare| prepare()).collect();
     FORK.set(Some(ManuallyDrop::new(Fork { handlers, work })));
 }

@@ -28,3 +28,10 @@ pub mod socket;
 pub(crate) mod sync;
 pub mod threads;
 pub mod userfaultfd;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks `mutex`, even if a thread has panicked while holding it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -6,12 +6,14 @@ use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
 };
+
+use super::lock;
 
 /// The lines that ask for each type of socket.
 const REQUESTS: [(SockType, &[u8]); 2] = [
@@ -24,19 +26,15 @@ pub type Namespace = u64;
 
 static LENDER: Mutex<Option<UnixStream>> = Mutex::new(None);
 
-fn lender() -> MutexGuard<'static, Option<UnixStream>> {
-    LENDER.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Makes [`socket()`] ask the other end of `stream` for sockets from now on. With `None`, it asks
 /// the kernel again.
 pub fn borrow_from(stream: Option<UnixStream>) {
-    *lender() = stream;
+    *lock(&LENDER) = stream;
 }
 
 /// A new Unix socket, and its namespace.
 pub fn socket(kind: SockType) -> io::Result<(OwnedFd, Namespace)> {
-    let lender = lender();
+    let lender = lock(&LENDER);
     let Some(mut stream) = lender.as_ref() else { return own_socket(kind) };
     let request = REQUESTS.iter().find(|(known, _)| *known == kind);
     stream.write_all(request.ok_or(io::ErrorKind::Unsupported)?.1)?;

@@ -90,7 +90,6 @@ pub fn first_definition(name: &CStr) -> io::Result<Option<usize>> {
     }
 }
 
-/// The handle of a library that has been loaded.
 fn loaded(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: the name is a C string, and no library is loaded.
     let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };

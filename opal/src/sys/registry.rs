@@ -5,8 +5,9 @@
 use std::fmt;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
+use super::lock;
 use crate::class::Slab;
 
 /// Something that the kernel holds for the library.
@@ -25,16 +26,12 @@ pub enum Resource {
 
 static HELD: Mutex<Slab<Resource>> = Mutex::new(Slab::new());
 
-fn held() -> MutexGuard<'static, Slab<Resource>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// What the library holds now. It prints as a summary, for messages about exhausted limits.
 pub struct Inventory(pub Vec<Resource>);
 
 /// Lists what the library holds now.
 pub fn inventory() -> Inventory {
-    Inventory(held().iter().map(|(_, resource)| *resource).collect())
+    Inventory(lock(&HELD).iter().map(|(_, resource)| *resource).collect())
 }
 
 impl fmt::Display for Inventory {
@@ -57,13 +54,13 @@ pub(crate) struct Entry(usize);
 
 impl Entry {
     pub(crate) fn new(resource: Resource) -> Self {
-        Self(held().insert(resource))
+        Self(lock(&HELD).insert(resource))
     }
 }
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        held().remove(self.0);
+        lock(&HELD).remove(self.0);
     }
 }
 

@@ -125,8 +125,6 @@ pub struct Port {
     pub lmc: u8,
     /// The largest packet on its link.
     pub active_mtu: Mtu,
-    /// The largest packet that the port could handle.
-    pub max_mtu: Mtu,
     /// The longest message, in bytes.
     pub max_message: u32,
     /// The length of its table of GIDs.
@@ -153,7 +151,6 @@ impl Port {
             lid: raw.lid,
             lmc: raw.lmc,
             active_mtu: Mtu::new(raw.active_mtu),
-            max_mtu: Mtu::new(raw.max_mtu),
             max_message: raw.max_msg_sz,
             gids: raw.gid_tbl_len.max(0) as u32,
             pkeys: raw.pkey_tbl_len,

@@ -94,12 +94,6 @@ impl Completion {
     pub fn is_ok(&self) -> bool {
         self.status == Status::SUCCESS
     }
-
-    /// Whether a datagram came with a global route header.
-    #[inline]
-    pub fn has_grh(&self) -> bool {
-        self.flags & ibv_wc_flags::IBV_WC_GRH.0 != 0
-    }
 }
 
 /// A descriptor that becomes readable when an armed completion queue gets an entry.
@@ -185,11 +179,6 @@ impl CompletionQueue {
     /// The device that it is on.
     pub fn device(&self) -> &Arc<Device> {
         &self.device
-    }
-
-    /// Its name in events.
-    pub fn id(&self) -> Id {
-        self.raw.id()
     }
 
     /// The entries that it really has room for.

@@ -95,18 +95,14 @@ pub struct Listed {
     device: *mut ibv_device,
     name: String,
     sysfs: String,
-    transport: Transport,
+    /// The protocol that it speaks.
+    pub transport: Transport,
 }
 
 impl Listed {
     /// The kernel's name for it, such as `mlx5_0`.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// The protocol that it speaks.
-    pub fn transport(&self) -> Transport {
-        self.transport
     }
 
     /// Opens it. Each opening has its own events.
@@ -142,8 +138,10 @@ pub struct Device {
     pub(super) api: &'static Api,
     name: String,
     sysfs: String,
-    transport: Transport,
-    attributes: Attributes,
+    /// The protocol that it speaks.
+    pub transport: Transport,
+    /// Its identity and limits.
+    pub attributes: Attributes,
 }
 
 impl Device {
@@ -162,19 +160,9 @@ impl Device {
         &self.name
     }
 
-    /// The protocol that it speaks.
-    pub fn transport(&self) -> Transport {
-        self.transport
-    }
-
     /// Its directory in sysfs, such as `/sys/class/infiniband/mlx5_0`.
     pub fn directory(&self) -> &Path {
         Path::new(&self.sysfs)
-    }
-
-    /// Its identity and limits.
-    pub fn attributes(&self) -> &Attributes {
-        &self.attributes
     }
 
     /// The present state of a port. They are numbered from 1.

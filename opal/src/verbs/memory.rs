@@ -73,10 +73,8 @@ impl Access {
 #[derive(Debug)]
 pub struct Region {
     _raw: Owned<ibv_mr>,
-    domain: Arc<Domain>,
+    _domain: Arc<Domain>,
     address: usize,
-    size: usize,
-    access: Access,
     lkey: u32,
     rkey: u32,
 }
@@ -110,30 +108,13 @@ impl Region {
             ((*raw.get()).lkey, (*raw.get()).rkey, raw)
         };
         let address = address.expose_provenance();
-        Ok(Self { _raw: raw, domain: domain.clone(), address, size, access, lkey, rkey })
-    }
-
-    /// The domain that it is in.
-    pub fn domain(&self) -> &Arc<Domain> {
-        &self.domain
+        Ok(Self { _raw: raw, _domain: domain.clone(), address, lkey, rkey })
     }
 
     /// Where it starts.
     #[inline]
     pub fn address(&self) -> usize {
         self.address
-    }
-
-    /// Its length in bytes.
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// What it was registered for.
-    #[inline]
-    pub fn access(&self) -> Access {
-        self.access
     }
 
     /// The key for our own work requests.

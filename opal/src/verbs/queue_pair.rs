@@ -55,7 +55,8 @@ pub struct QueuePair {
     device: Arc<Device>,
     kind: Kind,
     number: u32,
-    capacity: Capacity,
+    /// The size that was granted, which is at least what was asked for.
+    pub capacity: Capacity,
 }
 
 impl QueuePair {
@@ -152,28 +153,7 @@ impl QueuePair {
         Ok(Self::in_domain(raw, xrc))
     }
 
-    /// Shares a receiving end that was made in `xrc`, perhaps by another process. It lasts until
-    /// all have dropped it.
-    pub fn xrc_open(xrc: &Arc<XrcDomain>, number: u32) -> io::Result<Self> {
-        use ibv_qp_open_attr_mask as Mask;
-        let device = xrc.device();
-        let open = extended!(device, open_qp)?;
-        let mask =
-            Mask::IBV_QP_OPEN_ATTR_NUM | Mask::IBV_QP_OPEN_ATTR_XRCD | Mask::IBV_QP_OPEN_ATTR_TYPE;
-        let mut attr = ibv_qp_open_attr {
-            comp_mask: mask.0,
-            qp_num: number,
-            xrcd: xrc.raw.get(),
-            qp_context: ptr::null_mut(),
-            qp_type: Kind::XrcReceive.to_raw(),
-        };
-        // SAFETY: the domain is alive on this context, and we keep it so.
-        let raw =
-            unsafe { Owned::new(|| open(device.context(), &mut attr), device.api.destroy_qp) }?;
-        Ok(Self::in_domain(raw, xrc))
-    }
-
-    fn in_domain(raw: Owned<ibv_qp>, xrc: &Arc<XrcDomain>) -> Self {
+    pub(super) fn in_domain(raw: Owned<ibv_qp>, xrc: &Arc<XrcDomain>) -> Self {
         let parts = Parts { _xrc: Some(xrc.clone()), ..Parts::default() };
         Self::new(raw, parts, xrc.device(), Kind::XrcReceive, Capacity::default())
     }
@@ -209,12 +189,6 @@ impl QueuePair {
     #[inline]
     pub fn number(&self) -> u32 {
         self.number
-    }
-
-    /// The size that was granted, which is at least what was asked for.
-    #[inline]
-    pub fn capacity(&self) -> Capacity {
-        self.capacity
     }
 
     /// Posts to the send queue. The error is ENOMEM if that is full.

@@ -16,7 +16,8 @@ pub struct SharedQueue {
     pub(super) raw: Owned<ibv_srq>,
     _xrc: Option<(Arc<XrcDomain>, Arc<CompletionQueue>)>,
     domain: Arc<Domain>,
-    depth: u32,
+    /// The receives that it really has room for.
+    pub depth: u32,
     number: Option<u32>,
 }
 
@@ -85,11 +86,6 @@ impl SharedQueue {
         self.raw.id()
     }
 
-    /// The receives that it really has room for.
-    pub fn depth(&self) -> u32 {
-        self.depth
-    }
-
     /// The number by which senders name it, if it is an XRC queue.
     pub fn number(&self) -> Option<u32> {
         self.number
@@ -111,20 +107,10 @@ impl SharedQueue {
         Ok(attr.srq_limit)
     }
 
-    /// Posts one receive.
-    ///
-    /// # Safety
-    /// The span must stay registered and otherwise unused until it completes or the queue is gone.
-    #[inline]
-    pub unsafe fn receive(&self, wr_id: u64, span: Span) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.receive_all([(wr_id, span)]) }?)
-    }
-
     /// Posts receives in order, many to a call of the provider.
     ///
     /// # Safety
-    /// Each span must meet the conditions of [`Self::receive`].
+    /// Each span must stay registered and otherwise unused until it completes or the queue is gone.
     #[inline]
     pub unsafe fn receive_all(
         &self,

@@ -21,13 +21,6 @@ pub struct Span {
 }
 
 impl Span {
-    /// Unregistered bytes, for an inline post. Panics at 4 GiB.
-    #[inline]
-    pub fn inline(bytes: &[u8]) -> Self {
-        let len = bytes.len().try_into().expect("an inline message is short");
-        Self { address: bytes.as_ptr().expose_provenance() as u64, len, lkey: 0 }
-    }
-
     #[inline]
     fn entry(self) -> ibv_sge {
         ibv_sge { addr: self.address, length: self.len, lkey: self.lkey }

@@ -8,7 +8,7 @@ use super::address::{FULL_MEMBER, Rail};
 use super::config::Config;
 use super::events::Events;
 use super::ports::{Selected, SelectedPort};
-use super::queues::{Kind, Queue};
+use super::queues::Queue;
 use super::slots::{Slot, Slots};
 use super::srq::Receives;
 use crate::buffer::Buffer;
@@ -50,11 +50,9 @@ pub(super) struct Adapter {
 impl Adapter {
     /// How many bytes an adapter registers when it is made.
     pub fn bytes_needed(selected: &Selected, config: &Config) -> usize {
-        let at_first = |queue: &Queue| match queue.kind {
-            Kind::Shared(sharing) | Kind::Xrc(sharing) => queue.size * sharing.initial as usize,
-            Kind::PerPeer { reserve, .. } => queue.size * (queue.count + reserve) as usize,
-        };
-        Slots::bytes_needed(config) + selected.queues.iter().map(at_first).sum::<usize>()
+        let at_first = |queue: &Queue| queue.sharing().map_or(queue.capacity(), |it| it.initial);
+        let bytes = selected.queues.iter().map(|queue| queue.size * at_first(queue) as usize);
+        Slots::bytes_needed(config) + bytes.sum::<usize>()
     }
 
     pub fn new(
@@ -64,15 +62,14 @@ impl Adapter {
     ) -> io::Result<Self> {
         let (device, queues) = (&selected.device, selected.queues.clone());
         let (domain, channel) = (Domain::new(device)?, Channel::new(device)?);
-        let is_shared = |queue: &&Queue| !matches!(queue.kind, Kind::PerPeer { .. });
+        let is_shared = |queue: &&Queue| queue.sharing().is_some();
         // A failed connection completes all its posts, by which time their slots may be posted
         // again.
         let posts = 2 * (Slots::count(config) as u32 + MOST_CHUNKS);
         let depth = queues.iter().filter(is_shared).map(|queue| queue.count).sum::<u32>() + posts;
         let completions = CompletionQueue::new(device, depth.max(config.cq_size), Some(&channel))?;
         completions.arm()?;
-        let is_xrc = matches!(queues[0].kind, Kind::Xrc(_));
-        let xrc = is_xrc.then(|| XrcDomain::open(device, None)).transpose()?;
+        let xrc = queues[0].is_xrc().then(|| XrcDomain::open(device, None)).transpose()?;
         let receives = (0..).zip(&queues).map(|(tag, queue)| {
             let xrc = xrc.as_ref().map(|xrc| (xrc, &completions));
             is_shared(&queue).then(|| Receives::new(events, queue, &domain, tag, xrc)).transpose()
@@ -81,7 +78,7 @@ impl Adapter {
         // A limited member of a partition cannot send to itself, so the probe needs a full member.
         let port = selected.ports.iter().find(|port| port.pkey & FULL_MEMBER != 0);
         let atomics =
-            port.filter(|_| device.attributes().atomics).map(|port| probe_atomics(&domain, port));
+            port.filter(|_| device.attributes.atomics).map(|port| probe_atomics(&domain, port));
         Ok(Self {
             queues,
             receives,
@@ -91,7 +88,7 @@ impl Adapter {
             channel,
             xrc,
             domain,
-            cq_size: config.cq_size.min(device.attributes().max_completions),
+            cq_size: config.cq_size.min(device.attributes.max_completions),
             max_inline: selected.max_inline,
             eager_rdma: selected.eager_rdma,
             withheld: match selected.relaxed_ordering {

@@ -10,7 +10,6 @@ use crate::btl::RemoteKey;
 /// The version of the address, and of all that travels on a queue pair.
 const VERSION: u8 = 2;
 
-/// The most ports that a process uses.
 pub(super) const MAX_RAILS: usize = 6;
 /// The most devices that a process uses, since a remote key holds one rkey for each.
 pub(super) const MAX_DEVICES: usize = size_of::<RemoteKey>() / size_of::<u32>();

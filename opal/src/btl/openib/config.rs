@@ -92,7 +92,6 @@ pub struct Config {
     pub max_queue_pairs: Option<u32>,
 }
 
-/// The largest `max_inline_data`.
 pub(super) const MAX_INLINE: u32 = 4096;
 
 impl Config {
@@ -205,7 +204,6 @@ fn tristate(text: Option<String>) -> Result<Option<bool>, String> {
     text.filter(|text| text != "-1").as_deref().map(crate::mca::boolean).transpose()
 }
 
-/// An MTU in bytes.
 pub(super) fn mtu(bytes: u32) -> Result<u32, String> {
     match bytes {
         256 | 512 | 1024 | 2048 | 4096 => Ok(bytes),
@@ -218,7 +216,7 @@ fn mtu_or_code(value: u32) -> Result<u32, String> {
     if (1..=5).contains(&value) { Ok(128 << value) } else { mtu(value) }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

@@ -33,7 +33,6 @@ fn checksum(head: u64, frame: &[u8]) -> [u8; CHECKSUM] {
     SipHasher13::new_with_keys(head, 0).hash(frame).to_le_bytes()
 }
 
-/// The end that reads.
 pub(super) struct RingReader {
     pool: Pool,
     head: u64,
@@ -89,7 +88,6 @@ impl RingReader {
     }
 }
 
-/// The end that writes.
 pub(super) struct RingWriter {
     start: Remote,
     slots: u64,

@@ -35,7 +35,7 @@ impl Openib {
     /// share them.
     pub fn share_devices(&mut self, endpoints: u32) {
         let share = |(index, adapter): (usize, &super::adapter::Adapter)| {
-            let most = adapter.domain.device().attributes().max_queue_pairs;
+            let most = adapter.domain.device().attributes.max_queue_pairs;
             let share = self.config.max_queue_pairs.unwrap_or(budget::share(most, endpoints));
             let managers = self.rails.iter().filter(|rail| rail.adapter == index).count();
             share.saturating_sub(managers as u32)

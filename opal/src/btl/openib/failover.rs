@@ -58,7 +58,6 @@ enum Stage {
     Moved,
 }
 
-/// The failover state of one link.
 #[derive(Default)]
 pub(super) struct Failover {
     stage: Stage,
@@ -342,7 +341,6 @@ impl Openib {
         self.queue_message(index, Message::End, [self.links[index].tx.window.end(), 0], Vec::new());
     }
 
-    /// Whether [`Openib::send_failover_messages`] has work.
     #[inline(always)]
     pub(in crate::btl) fn has_failover_messages(&self) -> bool {
         self.fallback.as_ref().is_some_and(|it| !it.sending.is_empty())

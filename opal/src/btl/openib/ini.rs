@@ -15,7 +15,6 @@ const BUILT_IN: &str = include_str!("../../../share/mca-btl-openib-device-params
 
 /// The most pairs of a vendor and a part that one file's sections cover between them.
 const MAX_PAIRS: usize = 65536;
-/// The most warnings about one file.
 const MAX_WARNINGS: usize = 10;
 
 const KEYS: [&str; 8] = [
@@ -190,10 +189,7 @@ impl Section {
         let value = unquoted('"').or(unquoted('\'')).unwrap_or(value).trim();
         let flag =
             || boolean(value).map_err(|_| format!("it cannot be \"{value:.60}\"; write 0 or 1"));
-        let list = || {
-            let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
-            items.map(number).collect::<Result<Vec<_>, _>>()
-        };
+        let list = || config::items(value).map(number).collect::<Result<Vec<_>, _>>();
         match key {
             "vendor_id" => self.vendors.extend(list()?),
             "vendor_part_id" => self.parts.extend(list()?),

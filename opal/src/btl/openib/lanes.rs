@@ -94,9 +94,9 @@ impl Openib {
                     }
                 }
                 Action::Refuse { datagram } => {
-                    caller
-                        .iter()
-                        .for_each(|(rail, to)| self.rails[*rail].manager.send(to, &datagram));
+                    if let Some((rail, to)) = &caller {
+                        self.rails[*rail].manager.send(to, &datagram);
+                    }
                 }
                 Action::Rejected { lane, why } => {
                     self.find(lane).into_iter().for_each(|index| self.record_error(index, &why));
@@ -150,7 +150,7 @@ impl Openib {
         let (port, config) = (&self.rails[lane.rail].port, &self.config);
         let rails = &self.links[lane.link].address.rails;
         let far = &rails[lane.theirs];
-        let device = self.adapters[lane.adapter].domain.device().attributes();
+        let device = &self.adapters[lane.adapter].domain.device().attributes;
         let receiving = Receiving {
             path: adapter::path(port, far, config.ib_service_level),
             mtu: Mtu::from_bytes(far.mtu.min(port.mtu.bytes())).unwrap_or(port.mtu),

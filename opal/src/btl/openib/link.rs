@@ -21,7 +21,6 @@ pub(super) const MAX_LANES: usize = 1 << 20;
 pub(super) struct Link {
     pub peer: PeerId,
     pub address: Address,
-    /// The indices of its lanes.
     pub lanes: Range<usize>,
     /// The first lane that is up, which carries the frames.
     pub current: Option<usize>,

@@ -19,13 +19,13 @@ mod adapter;
 #[cfg(feature = "verbs")]
 mod address;
 #[cfg(feature = "verbs")]
-pub mod apm;
+mod apm;
 #[cfg(feature = "verbs")]
 mod budget;
 #[cfg(feature = "verbs")]
 mod eager_rdma;
 #[cfg(feature = "verbs")]
-pub mod events;
+mod events;
 #[cfg(feature = "verbs")]
 mod eviction;
 #[cfg(feature = "verbs")]
@@ -53,7 +53,7 @@ mod sequence;
 #[cfg(feature = "verbs")]
 mod slots;
 #[cfg(feature = "verbs")]
-pub mod srq;
+mod srq;
 #[cfg(all(test, feature = "verbs"))]
 mod tests;
 #[cfg(feature = "verbs")]

@@ -178,7 +178,7 @@ impl Pairs {
             pairs.flows.push(Flow { most, under_way: 0, remote_srq: 0, per_peer });
         }
         let mut access = Access::REMOTE_READ | Access::REMOTE_WRITE;
-        access.set(Access::REMOTE_ATOMIC, domain.device().attributes().atomics);
+        access.set(Access::REMOTE_ATOMIC, domain.device().attributes.atomics);
         pairs.all().try_for_each(|pair| pair.to_init(port, pkey_index, access))?;
         for queue in 0..pairs.flows.len() {
             let count = pairs.buffers(queue).map_or(0, |buffers| buffers.slots());

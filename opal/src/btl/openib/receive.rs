@@ -26,7 +26,6 @@ struct Reception<'a, S> {
     sink: &'a mut S,
 }
 
-/// What came of a frame.
 struct Received {
     link: usize,
     is_control: bool,
@@ -43,7 +42,6 @@ fn deliver(sink: &mut impl Sink, link: LinkId, body: Body, payload: &[u8]) {
     }
 }
 
-/// Delivers the frames that were waiting for an earlier one.
 #[inline]
 pub(super) fn deliver_early(link: &mut Link, id: LinkId, sink: &mut impl Sink) {
     while let Some(frame) = link.rx.next_early() {

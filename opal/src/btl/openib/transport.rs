@@ -300,7 +300,7 @@ fn configure(settings: &Settings, host: &str) -> Result<Config, Unusable> {
 
 fn has_active_port(verbs: &Verbs) -> bool {
     let mut devices = verbs.list().into_iter().flatten().flat_map(|device| device.open());
-    devices.any(|it| (1..=it.attributes().ports).any(|port| it.port(port).is_ok_and(|p| p.active)))
+    devices.any(|it| (1..=it.attributes.ports).any(|port| it.port(port).is_ok_and(|p| p.active)))
 }
 
 fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -> Address {
@@ -309,11 +309,11 @@ fn describe(host: &str, config: &Config, adapters: &[Adapter], rails: &[Rail]) -
     rdma_ops.set(RdmaOps::PUT, config.flags.contains(Flags::PUT));
     rdma_ops.set(RdmaOps::GET, config.flags.contains(Flags::GET));
     rdma_ops.set(RdmaOps::ATOMICS, config.flags.contains(Flags::ATOMICS) && has_atomics);
-    let coherent = adapters.iter().all(|it| it.domain.device().attributes().global_atomics);
+    let coherent = adapters.iter().all(|it| it.domain.device().attributes.global_atomics);
     rdma_ops.set(RdmaOps::COHERENT, coherent && rdma_ops.contains(RdmaOps::ATOMICS));
     let publish = |Rail { adapter, port, manager, .. }: &Rail| address::Rail {
         device: *adapter as u8,
-        reads_served: adapters[*adapter].domain.device().attributes().max_reads_served,
+        reads_served: adapters[*adapter].domain.device().attributes.max_reads_served,
         manager: manager.address().to_bytes().into(),
         ..port.rail()
     };

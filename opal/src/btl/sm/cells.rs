@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use crate::sys::memfd::Mapping;
 
-/// How many cells a pair of processes has.
 pub(super) const CELLS: usize = 8;
 
 /// One side's view of a pair's cells.

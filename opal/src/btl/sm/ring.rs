@@ -35,7 +35,6 @@ const FETCHED_EARLY: u32 = 512;
 /// cache before it ends.
 const LONGEST_IN_CELLS: usize = 128 << 10;
 
-/// The kind of a short frame.
 const SHORT: u8 = 0;
 
 /// The sizes of a ring, both powers of two.
@@ -46,7 +45,6 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// The length of a cell.
     pub(super) fn cell(&self) -> usize {
         (self.data / 8).min(FRAGMENT)
     }
@@ -158,7 +156,6 @@ impl End {
     }
 }
 
-/// The end that writes.
 pub(super) struct Producer {
     end: End,
     /// The positions up to which there was room at the last look.
@@ -310,7 +307,6 @@ pub enum Offer {
     Taken,
 }
 
-/// The end that reads.
 pub(super) struct Consumer {
     end: End,
     /// The positions at which the present quarter ends, and the reader publishes its position.

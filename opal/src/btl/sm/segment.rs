@@ -59,7 +59,6 @@ impl Layout {
     }
 }
 
-/// The shared memory, mapped.
 pub(super) struct Segment {
     layout: Layout,
     mapping: Arc<Mapping>,

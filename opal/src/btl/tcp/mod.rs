@@ -269,7 +269,6 @@ impl Tcp {
         }
     }
 
-    /// Writes every frame that is being held back.
     #[inline]
     fn write_held_frames(&mut self) {
         self.flush_timer.set_holding(false);

@@ -39,7 +39,6 @@ impl Segment {
     }
 }
 
-/// The memory of the copied segments.
 #[derive(Default)]
 struct Copies {
     /// Their bytes, plus [`MESSAGE_OVERHEAD`] for each record.

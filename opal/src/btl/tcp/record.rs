@@ -22,7 +22,6 @@ pub(super) enum Head {
     Goodbye,
 }
 
-/// The bytes are no record.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Malformed;
 

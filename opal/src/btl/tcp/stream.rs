@@ -21,7 +21,6 @@ const ACKNOWLEDGE_LAZILY: u64 = 32 << 10;
 /// From this length on, a payload is written first and copied for replay afterwards.
 const WRITE_FIRST: usize = 2 << 10;
 
-/// What came of a read.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Input {
     /// Some bytes, and perhaps the peer's greeting.
@@ -161,7 +160,7 @@ mod tests {
 
     use super::*;
     use crate::btl::Frame;
-    use crate::net::pipe::Pipe;
+    use crate::net::tests::pipe::Pipe;
 
     /// Every payload byte in order, and the first key word of every frame without repeats.
     #[derive(Default)]

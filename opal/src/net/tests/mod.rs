@@ -3,6 +3,7 @@
 mod choice;
 mod convergence;
 mod decoders;
+pub mod pipe;
 mod schedule;
 mod secrecy;
 

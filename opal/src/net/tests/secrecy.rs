@@ -7,8 +7,8 @@ use fastrand::Rng;
 
 use super::KEY;
 use crate::net::noise::{PAYLOAD_LIMIT, RECORD_LIMIT};
-use crate::net::pipe::Pipe;
 use crate::net::records::Records;
+use crate::net::tests::pipe::Pipe;
 use crate::net::{Cipher, Exchange, Forged};
 
 fn ciphers() -> [Cipher; 2] {

@@ -43,7 +43,7 @@ fn a_borrower_that_waits_gets_the_value_when_the_owner_steps_out() {
         while !guard.is_wanted() {
             sync::yield_now();
         }
-        guard.outside(|| ());
+        guard.unlocked(|| ());
         guard.add();
         assert_eq!(borrower.join().unwrap(), Some(()));
         assert_eq!(guard.0.get(), 3);

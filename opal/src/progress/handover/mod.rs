@@ -271,19 +271,19 @@ impl<T> Guard<'_, T> {
         let wanted = || shared.contenders.load(Relaxed) != 0;
         wanted() && {
             let untaken = |_: &u32| wanted() && !shared.inside.load(Relaxed);
-            self.outside(|| (0..).take_while(untaken).for_each(back_off));
+            self.unlocked(|| (0..).take_while(untaken).for_each(back_off));
             true
         }
     }
 
-    /// Whether a borrower waits in [`Borrower::borrow_within`]. [`Guard::outside`] lets it in.
+    /// Whether a borrower waits in [`Borrower::borrow_within`]. [`Guard::unlocked`] lets it in.
     #[inline]
     pub fn is_wanted(&self) -> bool {
         self.shared.gate.load(Relaxed) & Gate::WANTED.bits() != 0
     }
 
     /// Gives the value up while `work` runs, which may enter again.
-    pub fn outside<R>(&mut self, work: impl FnOnce() -> R) -> R {
+    pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
         struct Return<'a, T>(&'a Shared<T>);
         impl<T> Drop for Return<'_, T> {
             fn drop(&mut self) {

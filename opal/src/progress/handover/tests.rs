@@ -57,7 +57,7 @@ fn a_borrower_that_waits_gets_in_whenever_the_owner_steps_out() {
         add_slowly(&mut guard);
         own += 1;
         if guard.is_wanted() {
-            guard.outside(|| ());
+            guard.unlocked(|| ());
         }
     }
     borrows.join().unwrap();
@@ -70,6 +70,6 @@ fn a_borrow_succeeds_only_while_the_owner_is_outside() {
     let borrower = owner.borrower();
     let mut guard = owner.enter();
     assert_eq!(borrower.try_borrow(|value| *value), None);
-    assert_eq!(guard.outside(|| borrower.try_borrow(|value| *value)), Some(1));
-    assert_eq!(guard.outside(|| *owner.enter()), 1);
+    assert_eq!(guard.unlocked(|| borrower.try_borrow(|value| *value)), Some(1));
+    assert_eq!(guard.unlocked(|| *owner.enter()), 1);
 }

@@ -14,7 +14,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use crate::sys::lock;
 use crate::sys::membarrier::Membarrier;
 use crate::sys::registry::Held;
 use crate::sys::{incarnation, threads};
@@ -68,10 +69,6 @@ struct Thread {
 }
 
 static THREAD: Mutex<Weak<Thread>> = Mutex::new(Weak::new());
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn unique() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);

@@ -80,12 +80,12 @@ fn fails(rig: &Rig, end: &End, wr_id: u64, status: Status, vaguer: Status) {
 }
 
 fn devices_describe_themselves(Rig { a, b, .. }: &Rig) {
-    let (attributes, port) = (a.device.attributes(), a.port());
+    let (attributes, port) = (&a.device.attributes, a.port());
     assert!(port.active && attributes.atomics && attributes.migration);
-    assert_eq!(a.device.transport(), Transport::InfiniBand);
+    assert_eq!(a.device.transport, Transport::InfiniBand);
     assert_eq!(port.active_mtu.bytes(), 4096);
     assert_eq!(a.device.pkey(1, 0).unwrap(), 0xffff);
-    assert_ne!(attributes.guid, b.device.attributes().guid);
+    assert_ne!(attributes.guid, b.device.attributes.guid);
     assert_ne!(a.gid(), b.gid());
     assert_eq!(errno(a.device.port(attributes.ports + 1)), EINVAL);
     assert_eq!(a.device.gid(1, 7).unwrap(), Gid::default());
@@ -119,19 +119,19 @@ fn states_come_in_order(Rig { a, b, .. }: &Rig) {
 }
 
 fn sizes_are_limited(rig @ Rig { a, .. }: &Rig) {
-    let most = a.device.attributes();
+    let most = &a.device.attributes;
     let sized = |wanted| QueuePair::rc(&a.domain, &a.queue, &a.queue, None, wanted);
     assert_eq!(errno(CompletionQueue::new(&a.device, most.max_completions + 1, None)), EINVAL);
     assert_eq!(errno(sized(Capacity { sends: most.max_queue_depth + 1, ..SIZE })), EINVAL);
-    assert!(sized(Capacity { inline: 512, ..SIZE }).unwrap().capacity().inline >= 512);
+    assert!(sized(Capacity { inline: 512, ..SIZE }).unwrap().capacity.inline >= 512);
     assert_eq!(errno(sized(Capacity { inline: 513, ..SIZE })), EINVAL);
 
     let (pair, _peer) = rig.connect();
-    let long = pattern(pair.capacity().inline as usize + 1);
+    let long = pattern(pair.capacity.inline as usize + 1);
     assert!(
         try_post(&pair, Work { flags: Flags::INLINE, ..send(0, Span::inline(&long)) }).is_err()
     );
-    let room = pair.capacity().receives as usize;
+    let room = pair.capacity.receives as usize;
     // SAFETY: nothing is sent to them.
     let refused =
         unsafe { pair.receive_all((0..999).map(|id| (id, a.pool.span(0, 8)))) }.unwrap_err();
@@ -150,7 +150,7 @@ fn registration_is_checked(Rig { a, .. }: &Rig) {
         let at = page.as_ptr().cast();
         assert_eq!(errno(register(at, 0, Access::empty())), EINVAL);
         assert_eq!(errno(register(at, 4096, Access::LOCAL_WRITE)), EFAULT);
-        assert_eq!(register(at, 4096, Access::REMOTE_READ).unwrap().size(), 4096);
+        assert_eq!(register(at, 4096, Access::REMOTE_READ).unwrap().address(), at as usize);
         assert!(register(4096 as *mut u8, 4096, Access::empty()).is_err());
         munmap(page, 4096).unwrap();
     }

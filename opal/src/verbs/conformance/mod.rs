@@ -4,6 +4,7 @@
 //! Soft-RoCE of the verbs VM. `simulated` has what Soft-RoCE cannot do, or does not enforce.
 
 mod common;
+mod extras;
 mod rig;
 mod simulated;
 mod unbound;

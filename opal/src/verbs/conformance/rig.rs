@@ -14,7 +14,7 @@ pub const QKEY: u32 = 0x1234;
 pub const SIZE: Capacity = Capacity { sends: 16, receives: 16, inline: 64 };
 pub const SENDING: Sending =
     Sending { psn: 77, timeout: 14, retries: 6, rnr_retries: 7, read_depth: 4 };
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Rig {
     pub a: End,
@@ -161,7 +161,7 @@ impl End {
 
     pub fn offer_shared(&self, queue: &SharedQueue, slot: usize) -> io::Result<()> {
         // SAFETY: the pool outlives the cases' queues.
-        unsafe { queue.receive(slot as u64, self.pool.span(slot, SLOT)) }
+        Ok(unsafe { queue.receive_all([(slot as u64, self.pool.span(slot, SLOT))]) }?)
     }
 
     pub fn poll(&self) -> Option<Completion> {
@@ -192,7 +192,7 @@ impl End {
     #[track_caller]
     pub fn event(&self, kind: EventKind) -> Element {
         loop {
-            assert!(readable(&*self.device, PATIENCE), "no {kind}");
+            assert!(readable(&*self.device, TIMEOUT), "no {kind}");
             if let Some(event) = self.device.next_event().unwrap().filter(|e| e.kind() == kind) {
                 return event.element();
             }
@@ -205,7 +205,7 @@ impl End {
     }
 
     pub fn woken(&self) -> bool {
-        readable(&*self.channel, PATIENCE)
+        readable(&*self.channel, TIMEOUT)
     }
 }
 
@@ -221,7 +221,7 @@ pub fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = found() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "it never came");
+        assert!(start.elapsed() < TIMEOUT, "it never came");
         thread::sleep(Duration::from_micros(100));
     }
 }

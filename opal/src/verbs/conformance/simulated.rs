@@ -188,7 +188,7 @@ fn atomics_may_be_missing_or_big_endian() {
     });
     on(Hardware::iwarp(), &["has none"], |rig @ Rig { a, .. }| {
         let (ours, _theirs) = rig.connect();
-        assert!(a.device.transport() == Transport::Iwarp && !a.device.attributes().atomics);
+        assert!(a.device.transport == Transport::Iwarp && !a.device.attributes.atomics);
         assert_eq!(errno(add(rig, &ours)), EINVAL);
         assert_eq!(errno(SharedQueue::new(&a.domain, 8)), EOPNOTSUPP);
         assert_eq!(errno(QueuePair::ud(&a.domain, &a.queue, &a.queue, SIZE)), EOPNOTSUPP);

@@ -22,7 +22,6 @@ type Retry = (Instant, Duration);
 
 pub(super) struct Routes {
     domain: Arc<Domain>,
-    /// What every path has in common.
     template: Path,
     known: HashMap<(u16, Gid), Result<Arc<AddressHandle>, Retry>>,
 }

@@ -60,7 +60,7 @@ fn ports() -> Vec<Device> {
                 continue;
             }
         };
-        for number in 1..=device.attributes().ports {
+        for number in 1..=device.attributes.ports {
             let described = device.port(number).map(|port| {
                 let (link, rate, mtu) = (port.link_layer, port.megabits, port.active_mtu.bytes());
                 (port.active, format!("{link:?}, {rate} Mbit/s, MTU {mtu}"))

@@ -7,9 +7,8 @@ mod path;
 mod tests;
 
 use std::sync::Arc;
-use std::{fmt, io};
 
-use path::{Exhausted, Hop};
+use path::Hop;
 pub use path::{PeerPort, Plan};
 
 use super::events::{Events, Subscription};
@@ -19,7 +18,7 @@ use crate::verbs::{Alternate, Kind, Migration, Path, QueuePair};
 /// after each migration. The subscription holds the queue pair, so drop it at tear-down. If the
 /// plan has no path or the device refuses it, this returns `None` and reports nothing.
 pub fn arm(events: &Events, pair: &Arc<QueuePair>, plan: &Plan) -> Option<Subscription> {
-    if !plan.is_enabled() || !pair.device().attributes().migration {
+    if !plan.is_enabled() || !pair.device().attributes.migration {
         return None;
     }
     // Subscribe first, since a path may fail as soon as its alternate is loaded.
@@ -37,24 +36,13 @@ pub fn arm(events: &Events, pair: &Arc<QueuePair>, plan: &Plan) -> Option<Subscr
         .map(|_| subscription)
 }
 
-enum Failure {
-    Exhausted(Exhausted),
-    Refused(io::Error),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exhausted(why) => write!(f, "no path is left, as {}", why.reason()),
-            Self::Refused(error) => write!(f, "the device refuses another path: {error}"),
-        }
-    }
-}
-
-fn load_next(pair: &QueuePair, plan: &Plan) -> Result<Hop, Failure> {
-    let now = pair.query().map_err(Failure::Refused)?;
+/// Loads the path that follows the one in use. The error says why there is none.
+fn load_next(pair: &QueuePair, plan: &Plan) -> Result<Hop, String> {
+    let refused = |error| format!("the device refuses another path: {error}");
+    let now = pair.query().map_err(refused)?;
     let current = Hop { port: now.port, path_bits: now.path.path_bits, destination: now.path.lid };
-    let next = plan.after(current).map_err(Failure::Exhausted)?;
+    let next =
+        plan.after(current).map_err(|why| format!("no path is left, as {}", why.reason()))?;
     let path = Path {
         port: next.port,
         lid: next.destination,
@@ -65,7 +53,7 @@ fn load_next(pair: &QueuePair, plan: &Plan) -> Result<Hop, Failure> {
     };
     let alternate = Alternate { path, pkey_index: now.pkey_index, timeout: now.timeout };
     match pair.load_alternate(&alternate) {
-        Err(error) if !another_was_first(pair) => Err(Failure::Refused(error)),
+        Err(error) if !another_was_first(pair) => Err(refused(error)),
         _ => Ok(next),
     }
 }

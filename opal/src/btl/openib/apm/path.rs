@@ -30,7 +30,6 @@ pub struct Plan {
     pub peer_ports: Vec<PeerPort>,
 }
 
-/// Why no path is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exhausted {
     Lids,

@@ -17,9 +17,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-pub use notices::{Notice, Notices};
+pub use notices::Notice;
+use notices::Notices;
 use reactions::{Health, Watcher};
 use reports::Reporter;
 pub use reports::{Sink, standard_error};
@@ -28,16 +29,12 @@ use table::Table;
 
 use crate::class::FastMap;
 use crate::progress::service::{Event, Service, WatchId};
+use crate::sys::lock;
 use crate::verbs::{Device, Id, QueuePair};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// What to do when a queue pair has migrated. It returns the end of the report.
 type Migrated = Box<dyn Fn() -> String + Send>;
 
-/// What the engine and the service thread share.
 struct Shared {
     errors: AtomicU64,
     notices: Arc<Notices>,
@@ -116,19 +113,9 @@ impl Events {
         self.shared.notices.pop()
     }
 
-    /// The descriptor, for a watcher that must own it.
-    pub fn notices(&self) -> Arc<Notices> {
-        Arc::clone(&self.shared.notices)
-    }
-
     /// Whether a watched device has died.
     pub fn is_dead(&self, device: usize) -> bool {
         self.devices.get(&device).is_some_and(|(_, health)| lock(health).dead)
-    }
-
-    /// Whether a port of a watched device has gone down, and has not come back.
-    pub fn is_down(&self, device: usize, port: u8) -> bool {
-        self.devices.get(&device).is_some_and(|(_, health)| lock(health).down.contains(&port))
     }
 
     /// Has each SRQ_LIMIT_REACHED of a queue add one to `doublings`, and leave a notice with `tag`.

@@ -34,27 +34,26 @@ pub(super) struct Watcher {
     health: Arc<Mutex<Health>>,
     repeats: Repeats,
     unreadable: bool,
-    /// The life of the process in which the device was opened.
-    life: u32,
+    /// The incarnation of the process in which the device was opened.
+    incarnation: u32,
 }
 
 impl Watcher {
     pub(super) fn new(device: usize, shared: &Arc<Shared>, health: &Arc<Mutex<Health>>) -> Self {
-        let (shared, health) = (Arc::clone(shared), Arc::clone(health));
         Self {
             device,
-            shared,
-            health,
+            shared: Arc::clone(shared),
+            health: Arc::clone(health),
             repeats: Repeats::default(),
             unreadable: false,
-            life: incarnation::count(),
+            incarnation: incarnation::count(),
         }
     }
 
     /// Handles the events that wait, and says for how long to leave the descriptor alone.
     pub(super) fn drain(&mut self, device: &Device) -> Duration {
         // A restored process has lost the descriptor, and its program may come to have the number.
-        if self.life != incarnation::count() {
+        if self.incarnation != incarnation::count() {
             return Duration::from_secs(u32::MAX.into());
         }
         for _ in 0..BATCH {

@@ -235,3 +235,15 @@ fn an_event_on_a_receiving_end_of_xrc_counts_as_xrc() {
         assert!(rig.report().contains("(IBV_EVENT_QP_REQ_ERR, XRC)"));
     });
 }
+
+impl Events {
+    /// The descriptor, for a watcher that must own it.
+    fn notices(&self) -> Arc<Notices> {
+        Arc::clone(&self.shared.notices)
+    }
+
+    /// Whether a port of a watched device has gone down, and has not come back.
+    fn is_down(&self, device: usize, port: u8) -> bool {
+        self.devices.get(&device).is_some_and(|(_, health)| lock(health).down.contains(&port))
+    }
+}

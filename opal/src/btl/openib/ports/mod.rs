@@ -122,7 +122,7 @@ pub fn select(verbs: &Verbs, config: &Config, host: &str) -> Result<Vec<Selected
 impl Selected {
     /// What was chosen: a line for the device, and one for each port.
     pub fn describe(&self) -> impl Iterator<Item = String> {
-        let (name, attributes) = (self.device.name(), self.device.attributes());
+        let (name, attributes) = (self.device.name(), &self.device.attributes);
         let device = format!(
             "{name}: vendor {:#x}, part {}, relaxed ordering {}, eager RDMA {}, inline {}, \
              receive queues {}",
@@ -177,7 +177,7 @@ fn choose(verbs: &Verbs, config: &Config) -> Result<Vec<Selected>> {
         return Err(scan.nothing_usable(unmatched));
     }
     // An iWARP device would impose its queues on the others, so beside them it must be asked for.
-    let iwarp = |(one, _): &(Selected, Values)| one.device.transport() == Transport::Iwarp;
+    let iwarp = |(one, _): &(Selected, Values)| one.device.transport == Transport::Iwarp;
     if config.if_include.is_empty() && !usable.iter().all(iwarp) {
         usable.retain(|one| !iwarp(one));
     }
@@ -211,7 +211,7 @@ impl Scan<'_> {
             self.open(listed).map_err(|why| self.skipped.push(format!("{name} {why}"))).ok()?;
 
         let mut ports = Vec::new();
-        for number in 1..=device.attributes().ports {
+        for number in 1..=device.attributes.ports {
             let names = |list: &[PortName]| list.iter().any(|item| item.matches(name, number));
             if names(&config.if_exclude) {
                 self.skipped.push(format!("{name}:{number} is in btl_openib_if_exclude"));
@@ -231,8 +231,7 @@ impl Scan<'_> {
                 "{name} (vendor_id {:#x}, vendor_part_id {}) is in no device file, so it gets \
                  cautious values and may be slow; add it to a file of \
                  btl_openib_device_param_files, or set btl_openib_warn_no_device_params_found to 0",
-                device.attributes().vendor_id,
-                device.attributes().part_id,
+                device.attributes.vendor_id, device.attributes.part_id,
             )
         });
         let selected = Selected {
@@ -253,13 +252,13 @@ impl Scan<'_> {
         if self.config.if_exclude.contains(&whole) {
             return Err("is in btl_openib_if_exclude".into());
         }
-        if listed.transport() == Transport::Other {
+        if listed.transport == Transport::Other {
             return Err("is not an InfiniBand, RoCE or iWARP device".into());
         }
         let device = listed.open().map_err(|error| {
             format!("cannot be opened ({error}; check the permissions of /dev/infiniband)")
         })?;
-        let attributes = device.attributes();
+        let attributes = &device.attributes;
         self.ports.push((whole.device, attributes.ports));
         let values = self.files.lookup(attributes.vendor_id, attributes.part_id);
         if values.ignore_device {
@@ -404,7 +403,7 @@ fn choose_queues(
         (queues.clone(), format!("{place}: receive_queues"))
     } else {
         let per_peer = devices().any(|device| {
-            device.transport() == Transport::Iwarp || device.attributes().max_shared_queues == 0
+            device.transport == Transport::Iwarp || device.attributes.max_shared_queues == 0
         });
         (queues::default(&config.needs(), per_peer), "the default receive queues".into())
     };
@@ -416,7 +415,7 @@ fn choose_queues(
 }
 
 fn fits(queue: &Queue, device: &Device) -> Result<()> {
-    let (name, limits) = (device.name(), device.attributes());
+    let (name, limits) = (device.name(), &device.attributes);
     let shared = queue.sharing().is_some();
     let depth = if shared { limits.max_shared_depth } else { limits.max_queue_depth };
     let why = if queue.is_xrc() && !limits.xrc {

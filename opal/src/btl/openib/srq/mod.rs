@@ -92,11 +92,6 @@ impl Receives {
         &self.queue
     }
 
-    /// How full the queue is kept at present.
-    pub fn targets(&self) -> Targets {
-        self.targets
-    }
-
     /// The first `len` bytes of a buffer.
     ///
     /// # Safety

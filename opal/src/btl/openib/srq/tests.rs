@@ -69,7 +69,7 @@ fn a_queue_doubles_at_each_limit_until_it_is_full() {
     for xrc in [false, true] {
         on_fabric(|fabric| {
             let mut link = Link::new(fabric, xrc);
-            assert!(link.receives.queue().depth() >= 50);
+            assert!(link.receives.queue().depth >= 50);
             assert_eq!(link.state(), (8, 8, 2));
             let mut before = 8;
             for (posted, low, limit) in [(16, 12, 2), (32, 24, 2), (50, 45, 0)] {
@@ -78,7 +78,7 @@ fn a_queue_doubles_at_each_limit_until_it_is_full() {
                 // The service thread has neither posted nor armed.
                 assert_eq!(link.state(), (1, before, 0));
                 link.receives.refill().unwrap();
-                assert_eq!(link.receives.targets(), Targets { posted, low, limit });
+                assert_eq!(link.receives.targets, Targets { posted, low, limit });
                 assert_eq!(link.state(), (posted, posted, limit));
                 before = posted;
             }
@@ -129,7 +129,7 @@ fn an_event_reaches_only_its_owner_and_is_dropped_once_that_has_gone() {
         limit();
         assert_eq!(rig.notices(), [Notice::Refill { device: DEVICE, tag: 2 }]);
         first.refill().and(second.refill()).unwrap();
-        assert_eq!((first.targets().posted, second.targets().posted), (8, 16));
+        assert_eq!((first.targets.posted, second.targets.posted), (8, 16));
         drop(second);
         limit();
         assert_eq!((rig.notices(), rig.reports()), (vec![], vec![]));

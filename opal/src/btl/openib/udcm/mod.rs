@@ -97,7 +97,6 @@ struct End {
     progress: Progress,
 }
 
-/// How far the present attempt has got.
 #[derive(Default)]
 struct Progress {
     phase: Phase,
