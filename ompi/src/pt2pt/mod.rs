@@ -1,5 +1,5 @@
 //! The point-to-point calls. They check their arguments, turn ranks into links and envelopes, and
-//! wait; the protocol itself is [`mtl`](crate::mtl)'s.
+//! wait; the protocol itself is `mtl`'s.
 
 mod buffered;
 mod partitioned;

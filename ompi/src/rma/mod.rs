@@ -17,7 +17,7 @@ use opal::btl::{Btl, Header, LinkId, Rdma};
 use opal::class::FastMap;
 
 pub(crate) use area::{Area, UpdateLock};
-pub use change::Change;
+pub use change::{Change, WIDEST_SWAP};
 pub(crate) use change::copy;
 pub use origin::OpId;
 

@@ -1,6 +1,7 @@
 //! Puts, gets and accumulates on windows.
 
-use ompi::win::{Change, OpIds, Operation, Section, WIDEST_SWAP};
+use ompi::rma::WIDEST_SWAP;
+use ompi::win::{Change, OpIds, Operation, Section};
 use opal::datatype::Primitive::{
     self, BF16, ComplexF16, ComplexF32, ComplexF64, F16, F32, F64, F128,
 };
