@@ -32,6 +32,7 @@ static void every_call_fails(MPI_Comm comm, MPI_Win win)
     LOST(MPI_Send(&value, 1, MPI_INT, far, 0, comm));
     LOST(MPI_Recv(&flag, 1, MPI_INT, far, 0, comm, MPI_STATUS_IGNORE));
     LOST(MPI_Recv(&flag, 1, MPI_INT, MPI_ANY_SOURCE, 0, comm, MPI_STATUS_IGNORE));
+    LOST(MPI_Sendrecv_replace(&value, 1, MPI_INT, far, 0, MPI_PROC_NULL, 0, comm, MPI_STATUS_IGNORE));
     LOST(MPI_Probe(far, 0, comm, MPI_STATUS_IGNORE));
     LOST(MPI_Iprobe(far, 0, comm, &flag, MPI_STATUS_IGNORE));
 
@@ -47,6 +48,10 @@ static void every_call_fails(MPI_Comm comm, MPI_Win win)
     LOST(MPI_Ibcast(&value, 1, MPI_INT, 0, comm, &requests[0]));
     LOST(MPI_Comm_dup(comm, &copy));
     LOST(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, far, 0, win));
+    LOST(MPI_Win_lock_all(0, win));
+    /* The failed calls have left no lock and no epoch behind. */
+    OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, near, 0, win));
+    LOST(MPI_Win_unlock(near, win));
     OK(MPI_Sendrecv_replace(&value, 1, MPI_INT, near, 2, near, 2, comm, MPI_STATUS_IGNORE));
     CHECK_EQ(value, near);
 }

@@ -129,7 +129,8 @@ impl<'mpi, B: Held> Request<'mpi, B> {
     pub fn wait_all(requests: impl IntoIterator<Item = Self>) -> Result<Vec<(B, Status)>> {
         // An iterator that starts requests must start them all before the first wait.
         let requests: Vec<Self> = requests.into_iter().collect();
-        requests.into_iter().map(Self::wait).collect()
+        // All are awaited even after a failure, since dropping a failed request ends the job.
+        Vec::from_iter(requests.into_iter().map(Self::wait)).into_iter().collect()
     }
 
     /// Waits until one request is complete, and returns its index, or `None` if the slice is empty.

@@ -137,8 +137,9 @@ pub(super) fn add_sibling(
 
 /// A context that neither this process nor any other will generate again.
 pub(super) fn unique_context(core: &Core) -> Context {
-    static COINED: AtomicU64 = AtomicU64::new(0);
-    salted(Context::from_bits(0), core.job().name()).derive(COINED.fetch_add(1, Ordering::Relaxed))
+    static NEXT_CONTEXT: AtomicU64 = AtomicU64::new(0);
+    salted(Context::from_bits(0), core.job().name())
+        .derive(NEXT_CONTEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 pub(super) fn groups(core: &Core, comm: CommId) -> Result<(Group, Option<Group>)> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use opal::btl::LinkId;
+use opal::class::Slab;
 use orte::proto::name::Name;
 
 use super::hooks::{CommState, Hooks, Upper};
@@ -106,6 +107,13 @@ pub(crate) fn bad_rank(argument: &str, rank: u32, comm: &Comm) -> Error {
     )
 }
 
+/// The communicator that keeps `id` hidden, or else `id` itself.
+#[cold]
+pub(super) fn owner_of(comms: &Slab<Comm>, id: CommId) -> CommId {
+    let owner = comms.iter().find(|(_, comm)| comm.local == Some(id));
+    owner.map_or(id, |(owner, _)| owner_of(comms, CommId(owner as u32)))
+}
+
 #[cold]
 fn unknown() -> Error {
     Error::new(ErrorClass::Comm, "the communicator is not valid, or has been freed")
@@ -175,12 +183,6 @@ impl Core {
     /// Whether this is `MPI_COMM_WORLD`, or the hidden communicator of its ranks on this host.
     pub(crate) fn is_part_of_world(&self, id: CommId) -> bool {
         id == CommId::WORLD || self.comm(CommId::WORLD).is_ok_and(|world| world.local == Some(id))
-    }
-
-    /// The communicator that keeps `id` hidden, or else `id` itself.
-    pub(crate) fn owner_of(&self, id: CommId) -> CommId {
-        let owner = self.comms.iter().find(|(_, comm)| comm.local == Some(id));
-        owner.map_or(id, |(owner, _)| self.owner_of(CommId(owner as u32)))
     }
 
     /// A new context, the same on every member of `parent` that has asked equally often.

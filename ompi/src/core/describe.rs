@@ -9,7 +9,7 @@ use crate::request::CommId;
 impl Core {
     /// Describes a communicator. A hidden one is described as its owner is.
     pub(crate) fn describe_comm(&self, id: Option<CommId>) -> String {
-        let id = id.map(|id| self.owner_of(id));
+        let id = id.map(|id| super::communicator::owner_of(&self.comms, id));
         match (id, id.and_then(|id| self.comm(id).ok())) {
             (_, None) => "a communicator that it has freed, or not yet made".into(),
             (_, Some(comm)) if !comm.name.is_empty() => format!("\"{}\"", comm.name),

@@ -11,6 +11,7 @@ use opal::class::Slab;
 use orte::client::Client;
 use orte::proto::name::Name;
 
+use super::communicator::owner_of;
 use super::hooks::{Hooks, Upper};
 use super::{Awaited, Comm, Core};
 use crate::mtl::{FlowControl, Mtl};
@@ -80,6 +81,7 @@ impl LostPeers {
 
 /// Whether a receive may depend on `peer`. One of a collective depends on every member.
 fn may_need(comms: &Slab<Comm>, (comm, pattern): (CommId, Envelope), peer: Name) -> bool {
+    let comm = if pattern.context.is_collective() { owner_of(comms, comm) } else { comm };
     // Who could send on a communicator that has been freed is no longer known.
     comms.get(comm.0 as usize).is_none_or(|comm| {
         match pattern.context.is_collective() || pattern.source >= comm.peers() {
@@ -131,10 +133,17 @@ impl Core {
         self.lost.peers.iter().find(|peer| peer.name == name).map(|peer| peer.reason.as_str())
     }
 
-    /// Fails if a member of the communicator is lost.
+    /// Fails if this peer is lost.
+    pub(crate) fn check_peer(&self, peer: Name) -> Result<()> {
+        self.lost.check(|name| name == peer)
+    }
+
+    /// Fails if a member of the communicator is lost, or of its owner if it is a hidden one.
     #[inline(always)]
     pub(crate) fn check_members(&self, comm: CommId) -> Result<()> {
-        self.lost.check(|name| self.comm(comm).is_ok_and(|comm| comm.contains(name)))
+        self.lost.check(|name| {
+            self.comm(owner_of(&self.comms, comm)).is_ok_and(|comm| comm.contains(name))
+        })
     }
 
     /// Fails if the message for a probe with this pattern may never come.

@@ -113,7 +113,8 @@ fn network_handler(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut
 /// Makes progress for as long as there is any to make and the application stays away.
 fn serve_while_busy(borrower: &Borrower<Core>) {
     let mut last_moved = None;
-    while let Some(moved) = borrower.try_borrow(serve) {
+    // If a command ends this early, the peers that still wait will wake the thread again.
+    while let Some(moved) = borrower.try_borrow(serve).filter(|_| !Service::has_commands()) {
         match last_moved {
             _ if moved => last_moved = Some(Instant::now()),
             Some(last) if last.elapsed() < LINGER => std::thread::sleep(POLL_EVERY),

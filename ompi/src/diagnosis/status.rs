@@ -76,7 +76,7 @@ pub(crate) fn on_sleeper_polled(core: &mut Core, key: usize) {
         return;
     }
     core.sleepers.timed_from = Some(Instant::now());
-    if let stalled @ Blocked { helpers: Some(_), polls: 1.., .. } = blocked(core)
+    if let stalled @ Blocked { awaited_ranks: Some(_), polls: 1.., .. } = blocked(core)
         && core.client.can_note()
     {
         core.client.note(Note::Stalled(stalled));
@@ -111,7 +111,7 @@ fn blocked(core: &mut Core) -> Blocked {
         waits: Vec::new(),
         tallies: Vec::new(),
         hints: Vec::new(),
-        helpers: awaited.map(|all| interjob::without_departed(core, call, all)),
+        awaited_ranks: awaited.map(|all| interjob::without_departed(core, call, all)),
     }
 }
 

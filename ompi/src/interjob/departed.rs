@@ -32,15 +32,15 @@ pub(crate) fn explain_lost_link(core: &Core, link: LinkId) -> Option<&'static st
         .then_some("it has called MPI_Finalize or has ended, and takes no more messages")
 }
 
-/// Removes the departed processes from `helpers`, the processes that could end this one's wait. If
+/// Removes the departed processes from `awaited_ranks`, those that could end this one's wait. If
 /// nobody is left, the wait can never end, and the job is ended with a report.
-pub(crate) fn without_departed(core: &Core, call: &str, helpers: Vec<Ranks>) -> Vec<Ranks> {
+pub(crate) fn without_departed(core: &Core, call: &str, awaited_ranks: Vec<Ranks>) -> Vec<Ranks> {
     if !knows_other_jobs(core) {
-        return helpers;
+        return awaited_ranks;
     }
     let names = |(job, ranks): Ranks| ranks.map(move |rank| Name { job, rank });
     let (mut departed, mut others, mut is_probing) = (Vec::new(), Vec::new(), true);
-    for name in helpers.into_iter().flat_map(names) {
+    for name in awaited_ranks.into_iter().flat_map(names) {
         // One live process of another job is reason enough to wait, so the rest need no probe.
         let link = core.upper.get::<OtherJobs>().links.get(&name).copied().filter(|_| is_probing);
         if link.is_some_and(|link| has_departed(core, link)) {

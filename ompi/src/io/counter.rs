@@ -67,6 +67,6 @@ impl Counter {
         let (operand, into) = unsafe { (coll::buffer(&mut by), coll::buffer(&mut old)) };
         let op_id =
             osc::update(core, place, Change::Apply(Op::Sum, Primitive::U64), operand, Some(into));
-        osc::complete(core, op_id).map(|()| old[0])
+        osc::complete_at(core, op_id, place).map(|()| old[0])
     }
 }

@@ -139,7 +139,8 @@ impl File {
         let here = (rank == 0).then(|| Counter::open(core, start));
         let bits = mode.as_ref().map_or(0, |mode| mode.bits());
         let from_root = [length.map_or(0, |_| bits), start, here.as_ref().map_or(0, Counter::area)];
-        let [first_bits, start, area] = bcast_from_0(core, comm, from_root)?;
+        let [first_bits, start, area] = bcast_from_0(core, comm, from_root)
+            .inspect_err(|_| here.iter().for_each(Counter::leave_open))?;
         let shared = here.unwrap_or_else(|| Counter::at(owner, area));
 
         let opened = first.unwrap_or_else(|| match mode.clone()? {

@@ -23,13 +23,12 @@ impl File {
             return Ok(());
         }
         let owner = core.comm(self.comm)?.group().name(0);
-        let mut counter = || {
-            let here = (self.rank == 0).then(|| Counter::open(core, 0));
-            let area = bcast_from_0(core, self.comm, here.as_ref().map_or(0, Counter::area));
-            area.map(|area| here.unwrap_or_else(|| Counter::at(owner, area)))
-        };
-        let _ =
-            self.ticket_lock.set(TicketLock { next_ticket: counter()?, now_serving: counter()? });
+        let here = (self.rank == 0).then(|| [(); 2].map(|()| Counter::open(core, 0)));
+        let areas = here.as_ref().map_or([0; 2], |it| it.each_ref().map(Counter::area));
+        let areas = bcast_from_0(core, self.comm, areas)
+            .inspect_err(|_| here.iter().flatten().for_each(Counter::leave_open))?;
+        let [next_ticket, now_serving] = here.unwrap_or(areas.map(|it| Counter::at(owner, it)));
+        let _ = self.ticket_lock.set(TicketLock { next_ticket, now_serving });
         Ok(())
     }
 

@@ -15,7 +15,7 @@ pub struct View {
     filetype: Datatype,
     /// Whether each byte of one filetype lies after the one before it.
     tile_ascends: bool,
-    /// The worse of the orders of the etype and the filetype.
+    /// The less regular of the orders in which the etype and the filetype lay out their bytes.
     order: Order,
 }
 

@@ -162,13 +162,19 @@ pub fn complete(core: &mut CoreGuard, op_id: OpId) -> Result<()> {
     wait_for_targets(core, |core| is_complete(core, op_id))
 }
 
+/// Waits until an operation at `location` is complete. It fails only if that target is lost, so that a
+/// lock on any other is never left half taken.
+pub(crate) fn complete_at(core: &mut CoreGuard, op_id: OpId, location: Location) -> Result<()> {
+    complete(core, op_id).or_else(|_| core.check_peer(location.owner))
+}
+
 /// Ensures that the operations at `location` arrive even if neither side makes another call. A
 /// network wakes the target's service thread by itself. Over shared memory, only a waiting origin
 /// wakes it, so this function waits.
 pub fn ensure_delivery(core: &mut CoreGuard, location: Location) -> Result<()> {
     let Some(link) = core.shared_link(location.owner) else { return Ok(()) };
     let op_id = core.rma.submit(link, Action::Flush);
-    complete(core, op_id)
+    complete_at(core, op_id, location)
 }
 
 /// Waits until all operations so far are complete, here and at their targets.

@@ -141,8 +141,7 @@ pub(super) fn send_buffered(
         pool.used.fetch_add(bytes, Relaxed);
         BufferClaim { used: Arc::clone(&pool.used), bytes, _batch: Arc::clone(&pool.batch) }
     });
-    send::send_copy(core, comm, link, envelope, buffer, charge);
-    Ok(())
+    send::send_copy(core, comm, link, envelope, buffer, charge)
 }
 
 /// Waits for the messages that are in a buffer to leave.

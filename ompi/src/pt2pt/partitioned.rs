@@ -63,9 +63,9 @@ impl Task for Sender {
             // SAFETY: the send copies the bytes before it returns.
             unsafe {
                 Buffer::reading(division.as_flattened(), |division| {
-                    send::send_copy(core, self.comm, link, envelope, division, None);
+                    send::send_copy(core, self.comm, link, envelope, division, None)
                 })
-            };
+            }?;
             self.announced = true;
         }
         self.ready.fill(false);

@@ -144,8 +144,7 @@ pub(crate) fn coll_send_detached(
 ) -> Result<()> {
     let (link, record) = (core.link(comm, rank)?, core.comm(comm)?);
     let envelope = Envelope { context: record.context().collective(), source: record.rank(), tag };
-    send_copy(core, comm, link, envelope, buffer, None);
-    Ok(())
+    send_copy(core, comm, link, envelope, buffer, None)
 }
 
 /// Sends without waiting and without an attached buffer. What cannot go at once goes from a copy.
@@ -157,7 +156,7 @@ pub fn send_detached(
     buffer: &Buffer,
 ) -> Result<()> {
     if let Some((link, envelope)) = super::address(core, comm, to, tag)? {
-        send_copy(core, comm, link, envelope, buffer, None);
+        send_copy(core, comm, link, envelope, buffer, None)?;
     }
     Ok(())
 }
@@ -169,11 +168,15 @@ pub(super) fn send_copy(
     envelope: Envelope,
     buffer: &Buffer,
     charge: Option<BufferClaim>,
-) {
+) -> Result<()> {
     poll_if_due(core, link, buffer.len());
     let Err(sent) = core.mtl.try_send(&mut core.transports, link, envelope, buffer) else {
-        return;
+        return Ok(());
     };
+    // Nobody waits for the request below, so its failure would go unnoticed.
+    if let Some(error) = core.mtl.link_error(link) {
+        return Err(error.clone());
+    }
     let signature = core.mtl.signature_for(&envelope, buffer);
     let mut copy = Box::new(OwnedCopy { bytes: buffer.to_vec(), _claim: charge, signature });
     // SAFETY: the request owns these bytes, and nothing else touches them until it is gone.
@@ -181,6 +184,7 @@ pub(super) fn send_copy(
     let request = Request::new(Action::Send, comm, link, envelope, bytes);
     let id = core.mtl.requests_mut().insert_copy(request, copy);
     core.mtl.start_send(&mut core.transports, id, sent);
+    Ok(())
 }
 
 /// Makes a persistent send, which is inactive.

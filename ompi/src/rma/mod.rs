@@ -17,8 +17,8 @@ use opal::btl::{Btl, Header, LinkId, Rdma};
 use opal::class::FastMap;
 
 pub(crate) use area::{Area, UpdateLock};
-pub use change::{Change, WIDEST_SWAP};
 pub(crate) use change::copy;
+pub use change::{Change, WIDEST_SWAP};
 pub use origin::OpId;
 
 use crate::Error;

@@ -38,7 +38,9 @@ fn send_signals(core: &mut CoreGuard, comm: CommId, ranks: &[u32], tag: Tag) -> 
 }
 
 fn wait_for_all(core: &mut CoreGuard, requests: Vec<RequestId>) -> Result<()> {
-    requests.into_iter().try_for_each(|request| core.wait(request).map(|_| ()))
+    // All are awaited even after a failure, since the other origins may still be writing.
+    let outcomes = Vec::from_iter(requests.into_iter().map(|request| core.wait(request).map(drop)));
+    outcomes.into_iter().collect()
 }
 
 /// Completes everybody's operations, and with `again` begins an epoch. It is collective.
@@ -116,8 +118,8 @@ pub fn complete_access(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     let posts = ranks.iter().filter_map(close).collect();
     window.enter(Epoch::None);
     let finished = passive::finish_access(core, id, None, true);
-    send_signals(core, comm, &ranks, COMPLETED)?;
-    wait_for_all(core, posts).and(finished)
+    let sent = send_signals(core, comm, &ranks, COMPLETED);
+    sent.and(wait_for_all(core, posts)).and(finished)
 }
 
 /// Ends the exposure epoch if every origin has completed, and says whether they had. With

@@ -59,7 +59,7 @@ fn add_remotely(
     let start = |amount: &Buffer| osc::update(core, location, add, amount.clone(), old);
     // SAFETY: an operand is only read, and one this short is copied before the call returns.
     let op_id = unsafe { Buffer::reading(&amount.to_ne_bytes(), start) };
-    osc::complete(core, op_id)
+    osc::complete_at(core, op_id, location)
 }
 
 #[inline]

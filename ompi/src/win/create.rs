@@ -158,7 +158,9 @@ fn open_window(
     }
     (area.update_lock, area.label) = (update_lock(rank), Some(label));
     // No request may come before the area has its update lock.
-    coll::barrier(core, comm)?;
+    coll::barrier(core, comm).inspect_err(|_| {
+        [&control, &data].into_iter().for_each(|it| osc::close_region(core, it))
+    })?;
     // A snapshot of the whole process asks the file which pages are in use.
     let is_saved = core.client.may_save_whole();
     let is_maker = flavor == Flavor::Allocated || rank == 0;

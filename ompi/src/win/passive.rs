@@ -92,7 +92,10 @@ pub fn lock(
     window.targets[rank as usize].held = Some((lock, take));
     if take {
         let counters = window.counters(rank);
-        super::lock::acquire(core, counters, lock)?;
+        if let Err(error) = super::lock::acquire(core, counters, lock) {
+            super::window_mut(core, id)?.targets[rank as usize].held = Some((lock, false));
+            return Err(unlock(core, id, target).err().unwrap_or(error));
+        }
     }
     super::window_mut(core, id)?.targets[rank as usize].open = true;
     Ok(())
@@ -130,9 +133,22 @@ pub fn lock_all(core: &mut CoreGuard, id: WindowId, take: bool) -> Result<()> {
     window.enter(Epoch::AllLocked(take));
     for rank in 0..if take { window.targets.len() as u32 } else { 0 } {
         let counters = super::window(core, id)?.counters(rank);
-        super::lock::acquire(core, counters, Lock::Shared)?;
+        if let Err(error) = super::lock::acquire(core, counters, Lock::Shared) {
+            super::window_mut(core, id)?.enter(Epoch::None);
+            return release_shared(core, id, rank).and(Err(error));
+        }
     }
     Ok(())
+}
+
+/// Releases the shared locks on the first `ranks` ranks, even if one of them is lost.
+fn release_shared(core: &mut CoreGuard, id: WindowId, ranks: u32) -> Result<()> {
+    let mut released = Ok(());
+    for rank in 0..ranks {
+        let counters = super::window(core, id)?.counters(rank);
+        released = released.and(super::lock::release(core, counters, Lock::Shared));
+    }
+    released
 }
 
 /// Completes all operations, and ends the epoch of [`lock_all`].
@@ -143,11 +159,7 @@ pub fn unlock_all(core: &mut CoreGuard, id: WindowId) -> Result<()> {
     };
     window.enter(Epoch::None);
     let locks = if taken { window.targets.len() as u32 } else { 0 };
-    let mut finished = finish_access(core, id, None, true);
-    for rank in 0..locks {
-        let counters = super::window(core, id)?.counters(rank);
-        finished = finished.and(super::lock::release(core, counters, Lock::Shared));
-    }
+    let finished = finish_access(core, id, None, true).and(release_shared(core, id, locks));
     progress_if_due(core, id).and(finished)
 }
 

@@ -17,7 +17,7 @@ pub fn drop_releasable(suspects: &mut Suspects) {
     let mut groups = HashMap::<&[Ranks], Vec<Name>>::new();
     let mut freed = Vec::new();
     for suspect in suspects.values() {
-        match suspect.helpers.as_deref() {
+        match suspect.awaited_ranks.as_deref() {
             None => freed.push(suspect.name),
             Some([(job, ranks)]) if ranks.len() == 1 => {
                 let helper = Name { job: *job, rank: ranks.start };
@@ -26,7 +26,7 @@ pub fn drop_releasable(suspects: &mut Suspects) {
                     false => freed.push(suspect.name),
                 }
             }
-            Some(helpers) => groups.entry(helpers).or_default().push(suspect.name),
+            Some(awaited_ranks) => groups.entry(awaited_ranks).or_default().push(suspect.name),
         }
     }
     loop {
@@ -69,12 +69,14 @@ pub fn cycle(deadlocked: &Suspects) -> Vec<u32> {
     let numbers: HashMap<_, _> = deadlocked.iter().map(|(&number, it)| (it.name, number)).collect();
     let next = |number: u32| {
         let own = &deadlocked[&number];
-        let helpers = || {
-            let all = names(own.helpers.as_deref().unwrap_or_default());
+        let awaited_ranks = || {
+            let all = names(own.awaited_ranks.as_deref().unwrap_or_default());
             all.filter_map(|name| numbers.get(&name).copied()).filter(|&other| other != number)
         };
         // Ranks in the same collective do not wait for each other, but for one that is elsewhere.
-        helpers().find(|other| deadlocked[other].waits != own.waits).or(helpers().next())
+        awaited_ranks()
+            .find(|other| deadlocked[other].waits != own.waits)
+            .or(awaited_ranks().next())
     };
     let (mut path, mut places) = (Vec::new(), HashMap::new());
     let mut at = deadlocked.keys().next().copied();

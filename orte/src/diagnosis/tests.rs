@@ -13,15 +13,15 @@ fn name(rank: u32) -> Name {
     Name { job: JobId(7), rank }
 }
 
-fn blocked(rank: u32, helpers: &[u32]) -> Blocked {
+fn blocked(rank: u32, awaited_ranks: &[u32]) -> Blocked {
     let (call, before, after) = ("MPI_Recv".into(), " from".into(), ", tag 0".into());
     Blocked {
         name: name(rank),
         generation: 0,
         polls: 1,
         lasted: Duration::ZERO,
-        waits: vec![Wait { call, before, peer: helpers.first().copied(), after }],
-        helpers: Some(runs(helpers.iter().copied().map(name))),
+        waits: vec![Wait { call, before, peer: awaited_ranks.first().copied(), after }],
+        awaited_ranks: Some(runs(awaited_ranks.iter().copied().map(name))),
         tallies: Vec::new(),
         hints: Vec::new(),
     }
@@ -29,7 +29,7 @@ fn blocked(rank: u32, helpers: &[u32]) -> Blocked {
 
 fn deadlocked_of(waits: &[(u32, &[u32])]) -> Vec<u32> {
     let mut suspects =
-        waits.iter().map(|&(rank, helpers)| (rank, blocked(rank, helpers))).collect();
+        waits.iter().map(|&(rank, awaited_ranks)| (rank, blocked(rank, awaited_ranks))).collect();
     deadlock::drop_releasable(&mut suspects);
     suspects.into_keys().collect()
 }

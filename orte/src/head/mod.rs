@@ -24,7 +24,7 @@ use nix::poll::{PollFd, PollFlags};
 use self::diagnose::Diagnosis;
 use self::prebuilt::Prebuilt;
 use self::recover::Recovery;
-use self::replay::Replay;
+use self::replay::StreamPositions;
 use self::rollback::Rollbacks;
 use self::signal_filter::{Receiver, SignalFilter};
 pub use self::spawning::Requester;
@@ -55,7 +55,7 @@ struct Head<'a> {
     hosts: Hosts<'a>,
     input: Source,
     output: Forwarder,
-    replay: Replay,
+    replay: StreamPositions,
     rollbacks: Rollbacks,
     signals: Signals,
     signal_policy: SignalPolicy,

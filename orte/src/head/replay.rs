@@ -18,7 +18,7 @@ use crate::proto::snapc::{Note, Report};
 use crate::sstore::cut;
 
 #[derive(Default)]
-pub struct Replay {
+pub struct StreamPositions {
     /// The descriptors that the ranks inherit, as they were at the first launch.
     inherited: Vec<Inherited>,
     pipes: Vec<Pipe>,
@@ -54,7 +54,7 @@ pub struct Rewind {
 /// With more output held back than this, no more is read from the ranks.
 const HELD_LIMIT: usize = 4 << 20;
 
-impl Replay {
+impl StreamPositions {
     /// Call this before any descriptor is opened, since a resumed job's inherited files are
     /// reopened under their old numbers. A bad snapshot is reported later, by
     /// [`Head::check_streams`].

@@ -10,7 +10,7 @@ use super::Head;
 use super::diagnose::Diagnosis;
 use super::prebuilt::Prebuilt;
 use super::recover::Recovery;
-use super::replay::Replay;
+use super::replay::StreamPositions;
 use super::rollback::{Rollbacks, Stage};
 use super::signal_filter::SignalFilter;
 use super::spawning::Requester;
@@ -44,7 +44,7 @@ pub fn run(
     requester: Option<(&Requester, Spawn)>,
 ) -> Result<u8> {
     let &Plan { options, settings, allocation, policy, topology } = plan;
-    let replay = Replay::new(options.sstore_load.as_ref());
+    let replay = StreamPositions::new(options.sstore_load.as_ref());
     let mut others = match requester {
         Some(_) => Vec::new(),
         None => rmaps::needed(&options.apps, allocation, topology, policy)?,

@@ -191,19 +191,19 @@ impl History {
         name.provenance.begin(at, &before);
         name.has_changed |= before != name.before;
         // If somebody else has restored the name, an undo destroys nothing of theirs.
-        name.provenance.is_broken &= before != name.before;
+        name.provenance.changed_by_others &= before != name.before;
     }
 
     fn on_changing(&mut self, at: Moment, file: Identity, path: Option<&Path>, before: State) {
         let file = self.file(file);
         file.paths
             .extend(path.filter(|it| !file.paths.iter().any(|old| old == it)).map(Into::into));
-        let was_broken = file.provenance.is_broken;
+        let was_changed = file.provenance.changed_by_others;
         file.provenance.begin(at, &(before.len, before.modified));
         // A deleted file's mappings are not followed past a cut, so it may change unrecorded. But
         // nobody other than the job can reach it.
-        file.provenance.is_broken &= was_broken || path.is_some() && !file.is_deleted;
-        file.provenance.is_broken &= *file.before.get_or_insert(before) != before;
+        file.provenance.changed_by_others &= was_changed || path.is_some() && !file.is_deleted;
+        file.provenance.changed_by_others &= *file.before.get_or_insert(before) != before;
         file.is_touched = true;
     }
 

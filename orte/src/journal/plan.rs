@@ -257,7 +257,7 @@ impl Planner<'_> {
         let is_early = changed <= self.history.last_change;
         let written = if is_early { modified.min(changed) } else { changed };
         let is_ours = match !is_named && !has_other_name {
-            true => !file.provenance.is_broken,
+            true => !file.provenance.changed_by_others,
             false => file.provenance.explains(&(len, modified), written),
         } && has_only_our_tail(file, source.path(), len)?;
         let Some(before) = file.before.filter(|_| stays) else {

@@ -24,14 +24,19 @@ pub struct Provenance<T> {
     outcomes: Vec<(Moment, T)>,
     /// The epoch and the time up to which the job may have made changes whose outcome is unknown.
     unknown_until: Option<(u64, i64)>,
-    /// Whether a change has begun from a state that the job had not left, so somebody else has made
+    /// Whether a change has begun from a state that the job did not produce, so somebody else has made
     /// it.
-    pub is_broken: bool,
+    pub changed_by_others: bool,
 }
 
 impl<T> Default for Provenance<T> {
     fn default() -> Self {
-        Self { open: Vec::new(), outcomes: Vec::new(), unknown_until: None, is_broken: false }
+        Self {
+            open: Vec::new(),
+            outcomes: Vec::new(),
+            unknown_until: None,
+            changed_by_others: false,
+        }
     }
 }
 
@@ -40,7 +45,7 @@ impl<T: PartialEq> Provenance<T> {
         let is_near =
             |(other, _): &(Moment, T)| other.host != at.host && at.time - other.time < SLACK;
         if self.open.is_empty() && !self.outcomes.iter().any(is_near) {
-            self.is_broken |= self.unknown_until.is_none() && !self.has_left(before);
+            self.changed_by_others |= self.unknown_until.is_none() && !self.has_left(before);
             self.outcomes.clear();
         }
         // What was unknown in an earlier epoch has now been observed.
@@ -72,7 +77,7 @@ impl<T: PartialEq> Provenance<T> {
     /// `changed`.
     pub fn explains(&self, now: &T, changed: i64) -> bool {
         let is_known = self.outcomes.iter().any(|(_, outcome)| outcome == now);
-        !self.is_broken
+        !self.changed_by_others
             && self.unknown_until.map_or(self.has_left(now), |it| is_known || changed <= it.1)
     }
 }

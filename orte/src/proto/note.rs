@@ -52,7 +52,7 @@ pub struct Blocked {
     /// The call of each thread that is asleep.
     pub waits: Vec<Wait>,
     /// The ranks that can release this one. `None` if something other than a rank may release it.
-    pub helpers: Option<Vec<Ranks>>,
+    pub awaited_ranks: Option<Vec<Ranks>>,
     /// The rank's traffic with each peer over a network.
     pub tallies: Vec<Tally>,
     /// Sentences about the rank that may explain the wait, each without its subject.

@@ -9,7 +9,7 @@ pub(crate) fn scan(plan: &mut Schedule, team: impl Team, input: Span, output: Sp
     scan_from(plan, team, 0, input, output);
 }
 
-/// Passes each input one member on, and scans what arrived. Member 0's output is not touched.
+/// Shifts each input to the next member, and scans what arrived. Member 0's output is not touched.
 pub(crate) fn exscan(plan: &mut Schedule, team: impl Team, input: Span, output: Span) {
     let me = team.me();
     if me + 1 < team.size() {

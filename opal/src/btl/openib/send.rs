@@ -155,7 +155,7 @@ impl Openib {
         true
     }
 
-    /// Gives a frequent peer a ring, while there are rings to give.
+    /// Allocates an eager-RDMA ring for a frequent peer, while there are rings to give.
     fn offer_ring(&mut self, index: usize) {
         let lane = &mut self.lanes[index];
         let (adapter, config) = (&self.adapters[lane.adapter], &self.config);

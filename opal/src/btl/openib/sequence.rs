@@ -47,7 +47,7 @@ impl ReceiveState {
 }
 
 /// How far the two ends are with closing a connection. Each stops and says how many frames it has
-/// sent, and then confirms that it has all of the other's. A recovery calls it off.
+/// sent, and then confirms that it has all of the other's. Recovery from a failed lane cancels it.
 #[derive(Default)]
 struct Closing {
     stopped: bool,

@@ -9,6 +9,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
@@ -152,6 +153,11 @@ impl Service {
         self.thread.table.wake.write(1)?;
         acknowledgement.recv().map_err(|_| ended())
     }
+
+    /// Whether a thread waits in [`Service::synchronize`]. A handler that runs for long must then return.
+    pub fn has_commands() -> bool {
+        INBOX.with_borrow(|inbox| inbox.as_ref().is_some_and(|inbox| !inbox.is_empty()))
+    }
 }
 
 impl Drop for Service {
@@ -164,6 +170,11 @@ impl Drop for Service {
             let _ = self.synchronize();
         }
     }
+}
+
+thread_local! {
+    /// On the service thread, the requests for an acknowledgement.
+    static INBOX: RefCell<Option<Receiver<Sender<()>>>> = const { RefCell::new(None) };
 }
 
 fn ended() -> io::Error {
@@ -208,6 +219,7 @@ impl Drop for Thread {
 
 impl Table {
     fn run(&self, inbox: &Receiver<Sender<()>>) {
+        INBOX.set(Some(inbox.clone()));
         loop {
             let _ = self.wake.read();
             match inbox.try_recv() {

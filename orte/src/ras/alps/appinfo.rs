@@ -7,7 +7,7 @@ use super::layout::Layout;
 use crate::util::{NODE_LIMIT, RANK_LIMIT};
 
 /// The slots of each node, by its id.
-pub type Places = BTreeMap<u32, u32>;
+pub type SlotsByNode = BTreeMap<u32, u32>;
 
 #[derive(Debug, PartialEq)]
 pub enum Fault {
@@ -17,7 +17,7 @@ pub enum Fault {
 }
 
 /// The places of the first application in `reservation`. All records must lie within `bytes`.
-pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<Places, Fault> {
+pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<SlotsByNode, Fault> {
     let mut take = |count: u64, size: usize| {
         let length = usize::try_from(count).ok().and_then(|count| count.checked_mul(size));
         let taken = length.and_then(|length| bytes.split_off(..length));
@@ -33,7 +33,7 @@ pub fn places(mut bytes: &[u8], layout: &Layout, reservation: u64) -> Result<Pla
         }
     }
     let fault = |what: &str| Fault::Permanent(format!("reservation {reservation} {what}"));
-    let mut nodes = Places::new();
+    let mut nodes = SlotsByNode::new();
     for place in ours.ok_or_else(|| fault("is not in it"))?.chunks_exact(layout.place) {
         let id =
             i32::try_from(layout.node.read(place)).map_err(|_| fault("has a negative node"))?;
@@ -71,7 +71,7 @@ mod tests {
         file(&[2, 7, 1, 2, 0, 30, 4, 9, 2, 8, 0, 1, 5, 5])
     }
 
-    fn is_sound(places: Places) -> bool {
+    fn is_sound(places: SlotsByNode) -> bool {
         !places.is_empty() && places.values().all(|slots| (1..=RANK_LIMIT).contains(slots))
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use opal::help::{Result, read_text};
 use opal::mca::installed_prefix;
 
-use self::appinfo::{Fault, Places};
+use self::appinfo::{Fault, SlotsByNode};
 use self::layout::Layout;
 use super::pool::Pool;
 use super::select::{Context, Grant};
@@ -111,7 +111,7 @@ fn shared_directory(root: &Path) -> Option<PathBuf> {
     })
 }
 
-fn read(file: &Path, layout: &Layout, reservation: u64) -> Result<Places, Fault> {
+fn read(file: &Path, layout: &Layout, reservation: u64) -> Result<SlotsByNode, Fault> {
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut bytes))
@@ -127,8 +127,8 @@ fn read(file: &Path, layout: &Layout, reservation: u64) -> Result<Places, Fault>
 fn retry(
     attempts: u32,
     mut sleep: impl FnMut(Duration),
-    mut read: impl FnMut() -> Result<Places, Fault>,
-) -> Result<Places> {
+    mut read: impl FnMut() -> Result<SlotsByNode, Fault>,
+) -> Result<SlotsByNode> {
     const REMEDY: &str = "check the reservation, the file's path and the layout file";
     let mut attempt = 1;
     loop {
