@@ -99,7 +99,7 @@ pub struct Group<K> {
 }
 
 impl<K: Copy + 'static> Group<K> {
-    /// As [`Reactor::watch`], and each wait that finds `source` ready queues `token`.
+    /// Watches `source`, and queues `token` in each wait that finds it ready.
     pub fn watch<T: AsFd>(
         &self,
         source: T,

@@ -52,7 +52,7 @@ fn rank(steps: &[String]) -> Result<()> {
             "exchange-much" => exchange(&client, 900_000)?,
             "who" => println!("{}/{} app {}", job.name().rank, job.size(), job.appnum()),
             "job" => println!("{}", job.name().job),
-            "crowded" => println!("{}", job.oversubscribed()),
+            "oversubscribed" => println!("{}", job.oversubscribed()),
             "limit" => println!("{}", settings.btl_sm_eager_limit),
             "abort" => client.abort(7, "giving up"),
             "abort-in-fence" => std::thread::scope(|scope| {
@@ -173,7 +173,7 @@ fn a_rank_joins_once_and_with_the_key() {
 fn ranks_know_when_they_outnumber_the_cpus() {
     let job = format!("taskset -c {} mpirun", opal::cpus::allowed()[0]);
     prints(
-        &format!("{job} -n 1 $SELF rank crowded; {job} -n 2 $SELF rank crowded"),
+        &format!("{job} -n 1 $SELF rank oversubscribed; {job} -n 2 $SELF rank oversubscribed"),
         "false\ntrue\ntrue",
     );
 }

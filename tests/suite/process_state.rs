@@ -89,7 +89,7 @@ fn check(text: &str, name: &str) -> Result<()> {
     run(scripted(text, built(name, "state", &[])?)?)
 }
 
-/// The same, with `shared_call` in front of the C library, and the program at a fixed address.
+/// Runs the program at a fixed address, with `shared_call` in front of the C library.
 fn check_preloaded(text: &str, name: &str) -> Result<()> {
     let source = "programs/process_state/shared_call.c";
     let library = compile_with(Path::new("cc"), "state", source, &["-shared", "-fPIC", "-ldl"])?;

@@ -215,7 +215,7 @@ impl File {
     /// Applies the hints that are known and valid, and ignores the rest. Rank 0's hints decide.
     pub fn set_hints(&self, info: &Info) {
         let hints = &mut self.state().hints;
-        // Whether the ranks lock what they write was settled at the open.
+        // Whether the ranks lock what they write was decided when the file was opened.
         let sieves = hints.sieves;
         hints.update(info);
         hints.sieves = sieves;

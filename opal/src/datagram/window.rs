@@ -64,7 +64,7 @@ impl Window {
     }
 
     /// Takes an answer to the datagram sent at `stamp`: all ids below `next` have come, and if `gap`
-    /// then `next` itself is missing. `done` gets the items that this settles.
+    /// then `next` itself is missing. `done` gets the items that this acknowledges.
     pub fn acknowledge(
         &mut self,
         now: Duration,
@@ -74,7 +74,7 @@ impl Window {
         let before = self.items.acknowledged();
         let Ok(()) = self.items.acknowledge(next, done) else { return };
         let count = (next - before) as usize;
-        // Answers that settle nothing must not keep alive a path that drops our larger datagrams.
+        // Answers that acknowledge nothing must not keep alive a path that drops our larger datagrams.
         if count > 0 || self.items.is_empty() {
             let sample = now.saturating_sub(stamp).min(LONGEST_WAIT);
             self.round_trip = (self.round_trip * 3 + sample) / 4;

@@ -127,7 +127,7 @@ impl Checkpointer {
 
     /// Takes a snapshot of these named parts. Every rank must call it, with no message under way.
     ///
-    /// It waits until the previous snapshot is settled, copies the parts, and leaves the writing to
+    /// It waits until the previous snapshot is committed or given up, copies the parts, and leaves the writing to
     /// a thread. If the job is to end after this snapshot, it returns only if that fails. False,
     /// on all ranks alike, means that the snapshot has failed already and that the user is told.
     pub fn save(&self, parts: &[(&str, &[u8])]) -> bool {

@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_node_is_oversubscribed_if_any_of_its_ranks_must_share() {
-        let crowded = |ranks: &[(&[usize], usize)]| {
+        let oversubscribed = |ranks: &[(&[usize], usize)]| {
             let place = |&(cpus, usable): &(&[usize], usize)| Location {
                 hostname: String::new(),
                 cpus: cpus.iter().copied().collect(),
@@ -136,11 +136,11 @@ mod tests {
             };
             oversubscribed(&ranks.iter().map(place).collect::<Vec<_>>())
         };
-        assert!(!crowded(&[(&[0], 1), (&[1], 1)]));
-        assert!(!crowded(&[(&[0, 1], 2), (&[0, 1], 2)]));
-        assert!(!crowded(&[(&[], 2000), (&[], 2000)]));
-        assert!(crowded(&[(&[0], 1), (&[0], 1), (&[1, 2, 3], 3)]));
-        assert!(crowded(&[(&[0, 1], 2), (&[1, 2], 2), (&[0, 2], 2), (&[0], 1)]));
-        assert!(crowded(&[(&[0, 1, 2], 1), (&[0, 1, 2], 1)]));
+        assert!(!oversubscribed(&[(&[0], 1), (&[1], 1)]));
+        assert!(!oversubscribed(&[(&[0, 1], 2), (&[0, 1], 2)]));
+        assert!(!oversubscribed(&[(&[], 2000), (&[], 2000)]));
+        assert!(oversubscribed(&[(&[0], 1), (&[0], 1), (&[1, 2, 3], 3)]));
+        assert!(oversubscribed(&[(&[0, 1], 2), (&[1, 2], 2), (&[0, 2], 2), (&[0], 1)]));
+        assert!(oversubscribed(&[(&[0, 1, 2], 1), (&[0, 1, 2], 1)]));
     }
 }

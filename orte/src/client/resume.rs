@@ -57,8 +57,8 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
     let parameters = settings.for_other_hosts(&[]);
     let variables = environment::for_whole_process(env::vars_os().collect());
     let (key, welcome) = (*job.key(), job.welcome().clone());
-    let news = RejoinInfo { server, attempt, key, welcome, parameters, variables };
-    let news = proto::to_bytes(&news);
+    let rejoin_info = RejoinInfo { server, attempt, key, welcome, parameters, variables };
+    let rejoin_info = proto::to_bytes(&rejoin_info);
     let new_job = NewJob {
         rank: job.name().rank,
         key,
@@ -72,7 +72,7 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
         size if size != job.size() => {
             Err(error!("it is one of {} ranks, and the snapshot is of {size}", job.size()))
         }
-        _ => restore::become_saved(saved, &new_job, settings.btl.allows("sm"), news),
+        _ => restore::become_saved(saved, &new_job, settings.btl.allows("sm"), rejoin_info),
     };
     client.abort(1, &format!("rank {} cannot be restored: {why}", job.name().rank))
 }
@@ -80,9 +80,10 @@ pub fn resume(saved: &Saved) -> Result<Infallible> {
 impl Client {
     /// Joins a restored process, whose link already leads to the new launcher, to the new job.
     /// Returns the new launch's parameters.
-    pub(super) fn rejoin(&self, news: &[u8], orders: &mut Orders) -> Result<Settings> {
+    pub(super) fn rejoin(&self, rejoin_info: &[u8], orders: &mut Orders) -> Result<Settings> {
         let RejoinInfo { server, attempt, key, welcome, parameters, variables } =
-            postcard::from_bytes(news).map_err(|_| error!("its restorer is of another release"))?;
+            postcard::from_bytes(rejoin_info)
+                .map_err(|_| error!("its restorer is of another release"))?;
         let own = env::vars_os().collect();
         let updated = environment::update(&own, &variables);
         if updated != own {

@@ -213,9 +213,9 @@ impl Stop<'_, '_> {
             Capture::Taken(image) => self.outcome = Outcome::Taken(image),
             Capture::Over => {}
             Capture::Failed(why) => self.refuse(why),
-            Capture::Resumed(Resumption { divided, news }) => {
+            Capture::Resumed(Resumption { divided, rejoin_info }) => {
                 self.outcome = Outcome::Resumed;
-                let settings = self.client.rejoin(&news, self.orders);
+                let settings = self.client.rejoin(&rejoin_info, self.orders);
                 return Some(settings.map(|settings| Resumed { settings, divided }));
             }
         }

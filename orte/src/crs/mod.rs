@@ -63,7 +63,7 @@ pub struct Resumption {
     /// The addresses of the collective segments that the process no longer shares with others.
     pub divided: Vec<usize>,
     /// The bytes that the restorer's caller has passed for the library inside the image.
-    pub news: Vec<u8>,
+    pub rejoin_info: Vec<u8>,
 }
 
 /// The launch that a process has joined in order to be restored.

@@ -100,7 +100,7 @@ impl Head<'_> {
             }
         }
         self.exchange();
-        self.settle_snapshots()?;
+        self.finish_snapshots()?;
         self.shut_down_daemons()?;
         self.abandon_cut();
         self.output.finish("");
@@ -221,7 +221,7 @@ impl Head<'_> {
     }
 
     /// Commits a snapshot that all ranks have written, and removes any other that is under way.
-    fn settle_snapshots(&mut self) -> io::Result<()> {
+    fn finish_snapshots(&mut self) -> io::Result<()> {
         self.snapshots.coordinator.close();
         self.input.serve([]);
         self.copy_input(false);
@@ -286,7 +286,7 @@ impl Head<'_> {
         ];
         let left = deadlines.into_iter().flatten().min().map(|at| at.saturating_sub(now));
         let hosts = self.hosts.timeout(reading, now);
-        [left, hosts, self.output.patience(), self.input.patience()].into_iter().flatten().min()
+        [left, hosts, self.output.timeout(), self.input.timeout()].into_iter().flatten().min()
     }
 
     /// Takes the daemons' last output, and waits until they and their launchers have gone.

@@ -116,7 +116,7 @@ impl Source {
     }
 
     /// How long the loop may sleep if the descriptor does not become readable.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         if self.is_wanted() && self.has_piece() {
             return Some(Duration::ZERO);
         }

@@ -239,7 +239,7 @@ impl Forwarder {
     }
 
     /// How long until [`write`](Self::write) has more to do, if no more output comes.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         let deadline = self.merger.deadline().filter(|_| !self.is_congested())?;
         Some(deadline.saturating_sub(self.clock))
     }

@@ -124,7 +124,7 @@ impl Rollback<'_> {
     /// Forbids the hosts of earlier epochs to change files, and waits until their leases have
     /// ended.
     fn fence(&self, epoch: u64) -> io::Result<()> {
-        let (journal, patience) = (self.journal(), lease::TERM + LAST_WRITE);
+        let (journal, longest_wait) = (self.journal(), lease::TERM + LAST_WRITE);
         if !journal.exists() {
             return Ok(());
         }
@@ -132,9 +132,10 @@ impl Rollback<'_> {
         // A log that cannot be read is for the check to report.
         let mut logs = Log::since(&journal, self.spec.cut).unwrap_or_default();
         loop {
-            let lapsed = raised + began.elapsed().as_nanos() as i64 - patience.as_nanos() as i64;
+            let lapsed =
+                raised + began.elapsed().as_nanos() as i64 - longest_wait.as_nanos() as i64;
             logs.retain(|log| !log.is_sealed() && log.modified > lapsed);
-            if logs.is_empty() || began.elapsed() > patience {
+            if logs.is_empty() || began.elapsed() > longest_wait {
                 return Ok(());
             }
             std::thread::sleep(Duration::from_millis(20));

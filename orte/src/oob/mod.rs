@@ -26,7 +26,7 @@ use crate::reactor::Reactor;
 /// How a contact begins if its datagrams go over verbs.
 const UD_ON_VERBS: &str = "ud/verbs";
 
-/// News of a peer. Each peer has at most one `Closed` or `Lost`, and no event after that.
+/// An event of a peer. Each peer has at most one `Closed` or `Lost`, and no event after that.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
     Message {

@@ -21,7 +21,7 @@ use crate::sys::host_variables::{self, Variables};
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 /// The prefix of the shell's own lines. The first such line has nothing else, and ends the
 /// environment. Each later one has the number of a signal.
-const MARK: &str = "skein-sentry ";
+const MARK: &str = "skein-local-step ";
 
 #[derive(Debug, PartialEq)]
 pub enum StepEvent {

@@ -339,17 +339,17 @@ impl Model {
         let tries = pair.snapshot();
         let silence =
             Duration::from_nanos(4096 << tries.timeout) * (u32::from(tries.retry_cnt) + 1);
-        let (patience, status) = match stall {
+        let (timeout, status) = match stall {
             Stall::NotReady(pause) => {
-                let patience = (tries.rnr_retry < 7).then(|| pause * tries.rnr_retry.into());
+                let timeout = (tries.rnr_retry < 7).then(|| pause * tries.rnr_retry.into());
                 self.count(key.adapter, |c| c.not_ready += u64::from(ongoing.is_none()));
-                (patience, IBV_WC_RNR_RETRY_EXC_ERR)
+                (timeout, IBV_WC_RNR_RETRY_EXC_ERR)
             }
             _ if tries.timeout == 0 => return,
             Stall::Early => (Some(silence), IBV_WC_RETRY_EXC_ERR),
             Stall::Silence => (Some(silence.min(longest)), IBV_WC_RETRY_EXC_ERR),
         };
-        if patience.is_none_or(|patience| now - since < patience)
+        if timeout.is_none_or(|timeout| now - since < timeout)
             || (status == IBV_WC_RETRY_EXC_ERR && self.migrate(key))
         {
             return;

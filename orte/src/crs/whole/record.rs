@@ -178,7 +178,7 @@ pub struct Handover {
     /// The addresses of divisible memory that is now this rank's alone.
     pub divided: Vec<usize>,
     /// The bytes that the restorer's caller passes to the library.
-    pub news: Vec<u8>,
+    pub rejoin_info: Vec<u8>,
 }
 
 #[cfg(test)]
@@ -233,7 +233,7 @@ mod tests {
             home: 51..52,
             given: vec![(53, (54, 55))],
             divided: vec![56],
-            news: vec![57],
+            rejoin_info: vec![57],
         };
         let bytes = postcard::to_stdvec(&(VERSION, record, handover)).unwrap();
         assert_eq!((bytes.len(), crc32fast::hash(&bytes)), (207, 445_535_055));

@@ -58,12 +58,12 @@ fn read(saved: &Saved) -> Result<Record> {
 }
 
 /// Becomes the saved rank, which has joined its new `job`. The call is collective, and
-/// returns only on failure. `news` is passed to the library inside the image.
+/// returns only on failure. `rejoin_info` is passed to the library inside the image.
 pub fn become_saved(
     saved: &Saved,
     job: &NewJob,
     may_share: bool,
-    news: Vec<u8>,
+    rejoin_info: Vec<u8>,
 ) -> Result<Infallible> {
     let (record, given) = (read(saved)?, descriptors::inherited());
     let (home, vdso, forwarding_copy) = plan_memory(&record)?;
@@ -87,8 +87,12 @@ pub fn become_saved(
     let (image, offset) = saved.place(record::MEMORY)?;
     let numbers = pass_on(&record, &reopened, [file.as_fd(), image.as_fd()]).map_err(system)?;
     let prefix = format!("opal-restart: rank {}", job.rank);
-    let handover =
-        to_bytes(&Handover { home: script_builder::script_place(&home), given, divided, news });
+    let handover = to_bytes(&Handover {
+        home: script_builder::script_place(&home),
+        given,
+        divided,
+        rejoin_info,
+    });
     let script = Default::default();
     let script = ScriptBuilder { record: &record, numbers: &numbers, home, offset, prefix, script };
     let written = file.write_all(&script.finish((&vdso, forwarding_copy), &handover));
