@@ -1,6 +1,6 @@
 /* Spawns two children that finalize at once. The last parent then does what argv[1] names with the
  * last of them. With "patient", that child answers late, which is correct. So is
- * "disconnect". */
+ * "disconnect". With "handle", the parent takes the error of its receive and goes on. */
 #include "check.h"
 
 int main(int argc, char **argv)
@@ -28,6 +28,12 @@ int main(int argc, char **argv)
         OK(MPI_Barrier(other));
     } else if (!strcmp(argv[1], "disconnect")) {
         OK(MPI_Comm_disconnect(&other));
+    } else if (!strcmp(argv[1], "handle")) {
+        /* The second parent has no connection to that child, so it cannot tell whether the child has died. */
+        OK(MPI_Comm_set_errhandler(other, MPI_ERRORS_RETURN));
+        if (rank == 1)
+            CHECK_CLASS(MPI_Recv(NULL, 0, MPI_INT, 1, 0, other, MPI_STATUS_IGNORE), MPI_ERR_PROC_ABORTED);
+        OK(MPI_Comm_free(&other));
     } else if (rank == size - 1 && !strcmp(argv[1], "send")) {
         sleep(1);
         OK(MPI_Ssend(NULL, 0, MPI_INT, 1, 0, other));

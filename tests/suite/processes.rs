@@ -161,6 +161,7 @@ fn a_wait_for_a_process_that_has_finalized_is_reported() -> Result<()> {
         check b 35 "*rank 0 waits in MPI_Recv for rank 0 $gone" "$1" any & jobs+=($!)
         check c 35 "*rank 0 waits in MPI_Barrier for rank 0 $gone" "$1" barrier & jobs+=($!)
         check d 1 "*cannot reach rank 1 $gone" mpirun -n 2 "$1" send & jobs+=($!)
+        mpirun -n 2 "$1" handle > handled & jobs+=($!)
         mpirun -n 2 "$1" disconnect > disconnected
         mpirun -n 2 "$1" patient
         for job in "${jobs[@]}"; do wait $job; done

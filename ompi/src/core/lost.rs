@@ -107,13 +107,22 @@ impl Core {
         self.lost.policy = self.lost.policy.max(policy);
     }
 
+    /// Whether a lost link fails operations, and does not end the job.
+    pub(crate) fn returns_lost_links(&self) -> bool {
+        matches!(self.lost.policy, OnLostLink::ReturnErrors | OnLostLink::ReturnErrorsAndWait)
+    }
+
+    /// Gives a link up for good.
     #[cold]
-    pub(super) fn lose_link(&mut self, link: LinkId, reason: String) {
+    pub(crate) fn lose_link(&mut self, link: LinkId, reason: String) {
+        if self.mtl.link_error(link).is_some() {
+            return;
+        }
         let reason = Upper::explain_lost_link(self, link).map_or(reason, String::from);
         let (own, peer) = (self.describe_self(), self.describe_peer(link));
         let text = format_args!("{own} cannot reach {peer}: {reason}");
         let error = Error::new(ErrorClass::ProcAborted, text);
-        if matches!(self.lost.policy, OnLostLink::EndJob | OnLostLink::AlwaysEndJob) {
+        if !self.returns_lost_links() {
             end_job(&self.client, &error);
         }
         let name = self.peer_of(link);

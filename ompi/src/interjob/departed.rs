@@ -20,6 +20,8 @@ use crate::core::Core;
 /// How long a probe waits for an address to refuse the connection.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 
+const GONE: &str = "it has called MPI_Finalize or has ended, and takes no more messages";
+
 /// Whether this process has met processes of other jobs.
 pub(crate) fn knows_other_jobs(core: &Core) -> bool {
     !core.upper.get::<OtherJobs>().links.is_empty()
@@ -28,13 +30,17 @@ pub(crate) fn knows_other_jobs(core: &Core) -> bool {
 /// Why a link has failed, if it led to a process of another job that has departed.
 pub(crate) fn explain_lost_link(core: &Core, link: LinkId) -> Option<&'static str> {
     let is_known = core.upper.get::<OtherJobs>().links.values().any(|&known| known == link);
-    (is_known && has_departed(core, link))
-        .then_some("it has called MPI_Finalize or has ended, and takes no more messages")
+    (is_known && has_departed(core, link)).then_some(GONE)
 }
 
 /// Removes the departed processes from `awaited_ranks`, those that could end this one's wait. If
-/// nobody is left, the wait can never end, and the job is ended with a report.
-pub(crate) fn without_departed(core: &Core, call: &str, awaited_ranks: Vec<Ranks>) -> Vec<Ranks> {
+/// nobody is left, the wait can never end. The job is then ended with a report, unless the program
+/// handles errors and they may have died, which fails the wait as a lost link does.
+pub(crate) fn without_departed(
+    core: &mut Core,
+    call: &str,
+    awaited_ranks: Vec<Ranks>,
+) -> Vec<Ranks> {
     if !knows_other_jobs(core) {
         return awaited_ranks;
     }
@@ -51,8 +57,13 @@ pub(crate) fn without_departed(core: &Core, call: &str, awaited_ranks: Vec<Ranks
         }
     }
     let me = core.job().name();
-    if let [first, rest @ ..] = &departed[..]
-        && others.iter().all(|&name| name == me)
+    let is_hopeless = others.iter().all(|&name| name == me);
+    let links = departed.iter().map(|name| core.upper.get::<OtherJobs>().links[name]);
+    let silent = Vec::from_iter(links.filter(|&link| !core.has_left(link)));
+    if is_hopeless && !silent.is_empty() && core.returns_lost_links() {
+        silent.into_iter().for_each(|link| core.lose_link(link, GONE.into()));
+    } else if let [first, rest @ ..] = &departed[..]
+        && is_hopeless
         && Settings::load().is_ok_and(|settings| settings.errmgr_detect_deadlock)
     {
         let peer = core.describe_rank(*first);
