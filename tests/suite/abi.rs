@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use skein_tests::outside::Package;
 use skein_tests::{Abi, Job, Trial, compile_with, prefix, scratch_dir, trial};
 
-/// Names in MPICH's headers that are none of the standard's.
+/// Names in MPICH's headers that the MPI standard does not define.
 const MPICH_ONLY: [&str; 11] = [
     "MPI_ABI",
     "MPI_AINT_FMT_DEC_SPEC",
@@ -147,7 +147,7 @@ fn constants_and_layouts_equal_mpichs(header: &Header) -> Result<()> {
     Ok(())
 }
 
-/// C allows a second declaration only if it has the type of the first.
+/// C accepts a repeated declaration only with the same type, so ours are compiled after MPICH's.
 fn declarations_fit_mpichs(header: &Header) -> Result<()> {
     let declarations: Vec<_> = header.declarations().collect();
     ensure!(declarations.len() > 1300, "too few declarations were found");

@@ -12,7 +12,7 @@ const UNEVEN: Placement = ("-n 6 --host node0:2,node1:1,node2:3", 6);
 const BY_NODE: Placement = ("-n 5 --host node0:2,node1:2,node2:2 --map-by node", 5);
 const WITHOUT_SM: Placement = ("-n 5 --host node0:1,node1:2,node2:2 --mca btl tcp,self", 5);
 
-/// Programs whose names start alike share a lab. The last group takes all that are left.
+/// Programs with the same name prefix run in one lab. The last family takes all the remaining ones.
 const FAMILIES: [(&str, &str); 4] =
     [("p2p", "p2p_"), ("collectives", "coll_"), ("communicators", "comm_"), ("others", "")];
 
@@ -53,7 +53,7 @@ fn run(programs: &[PathBuf], arguments: &str, placements: &[Placement]) -> Resul
 
 /// The program also tries truncation on each rank, and `MPI_Comm_split_type`.
 fn only_leaders_talk_between_hosts() -> Result<()> {
-    // Past nine ranks, a host's board is a tree with inner members.
+    // With more than nine ranks on a host, the tree in its collective segment has inner members.
     let crowded = ("-n 13 --host node0:1,node1:11,node2:1", 13);
     run(&[compile("programs/leaders.c", Abi::Mpich)?], "3", &[UNEVEN, BY_NODE, crowded])
 }

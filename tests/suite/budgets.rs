@@ -1,4 +1,4 @@
-//! The instructions in the short calls. Counts are steady where times are not.
+//! Limits on the instructions that the short calls execute. Such counts are steadier than times.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ pub fn trials() -> Vec<Trial> {
     skein_tests::trials![short_calls_keep_to_their_budgets]
 }
 
-/// The cheapest call of each kind counts. Dearer ones have waited, or woken the other rank.
+/// The cheapest call of each kind counts, since a costlier one has waited or woken the other rank.
 fn short_calls_keep_to_their_budgets() -> Result<()> {
     if !is_optimised() || !cfg!(target_arch = "x86_64") {
         return Err(skip("the budgets are those of the optimised build for x86-64"));

@@ -47,7 +47,7 @@ fn with_verbs(script: &str) -> Result<Job> {
     job.env("OMPI_MCA_oob", "ud").timeout(300).in_verbs_vm()
 }
 
-/// The variable makes the launch order longer than a datagram.
+/// The variable `long` makes the launch command longer than one datagram.
 fn verbs_datagrams_carry_a_job_through_an_outage() -> Result<()> {
     let script = r#"
         seq 20000 > input

@@ -55,7 +55,7 @@ fn the_bindings_survive_fork_and_exec() -> Result<()> {
     crate_tests_in_verbs_vm("opal", &["verbs::process_tests::"])
 }
 
-/// All its cases, since Debian's kernel is older than most hosts'.
+/// Runs all the tests of `rcache` in the VM, since its Debian kernel is older than most hosts'.
 fn registration_cache() -> Result<()> {
     crate_tests_in_verbs_vm("rcache", &[])
 }

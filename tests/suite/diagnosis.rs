@@ -19,7 +19,8 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// `--check` finds nothing in these, which between them make every kind of call that it checks.
+/// Correct programs, in which `--check` must find nothing. Together they make every kind of call
+/// that it checks.
 pub fn right_programs() -> Vec<Trial> {
     let makes_mistakes = |name: &str| ["coll_errors", "coll_requests"].contains(&name);
     let is_sampled = |name: &String| {

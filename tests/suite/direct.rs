@@ -69,7 +69,7 @@ fn srun_with_another_protocol_is_refused() -> Result<()> {
     outcome.check(outcome.stdout.is_empty(), "no rank to run")
 }
 
-/// Rank 0 would sleep for 999 s, so any end within the timeout was the launcher's doing.
+/// Rank 0 would sleep for 999 s, so if the job ends within the timeout, the launcher has ended it.
 fn an_abort_ends_the_step_under_srun() -> Result<()> {
     let text = r#"for two in false true; do
             OMPI_MCA_orte_pmi2=$two srun --mpi=pmi2 -N 2 -n 4 "$1" abort || echo failed

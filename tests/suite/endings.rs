@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// The other ranks would wait for 999 s, so any end within the timeout was the launcher's doing.
+/// The other ranks would wait for 999 s, so if the job ends in time, the launcher has ended it.
 fn job(fault: &str, abi: Abi) -> Result<Job> {
     Ok(Job::mpirun(4)?.arg(compile("programs/faults.c", abi)?).arg(fault).timeout(30))
 }

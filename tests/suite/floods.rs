@@ -76,7 +76,7 @@ fn strict(btl: &str) -> Result<()> {
     outcome.failed_saying(&["mtl_flowctl_strict keeps it waiting"])
 }
 
-/// A small budget, which grows as soon as the ranks find a reason.
+/// Parameters for a small budget of unexpected messages, which grows without delay on a stall.
 const HASTY: [(&str, &str); 2] =
     [("OMPI_MCA_mtl_flowctl_budget", "1m"), ("OMPI_MCA_mtl_flowctl_stall", "0")];
 
@@ -128,7 +128,7 @@ fn srun_tells_a_late_rank_from_a_stall() -> Result<()> {
     finished_by_growing(&srun(&["rely", "chain"])?)
 }
 
-/// With the default times, and a budget of more than half of the flood.
+/// Runs `late_ranks.c` with the default stall time, and a budget of more than half of the flood.
 fn unhurried(way: &str) -> Result<Outcome> {
     let job = Job::mpirun(4)?.args(["--mca", "mtl_flowctl_budget", "3m"]);
     job.arg(compile("programs/late_ranks.c", Abi::Mpich)?).arg(way).run()

@@ -67,7 +67,7 @@ fn build(compiler: &str, source: &str, flags: &str) -> String {
     format!(r#"{compiler} -O2 "$F/{source}" "$F/check.F90" {flags}"#)
 }
 
-/// conda-forge's modules are for a newer gfortran, so these use its `mpif.h`.
+/// conda-forge's Fortran modules are for a newer gfortran, so these programs use its `mpif.h`.
 fn a_program_built_for_mpich_runs_on_ours() -> Result<()> {
     let flags = format!(r#"{LOOSE} -DBUILT_FOR_MPICH -Wl,--disable-new-dtags,-rpath,"$MPICH/lib""#);
     for source in ["fixed_form.F", "classic.F90"] {
@@ -103,7 +103,7 @@ fn programs_built_on_mpichs_modules_run_on_ours() -> Result<()> {
     Ok(())
 }
 
-/// It leaves out MPICH's extensions, and two helpers that only its own library calls.
+/// The check leaves out MPICH's extensions, and two helpers that only MPICH's own library calls.
 fn every_symbol_of_mpichs_modules_is_there() -> Result<()> {
     let text = r#"
         names() { nm -D --defined-only "$@" | awk '{ print $3 }' | sort -u; }
@@ -124,12 +124,12 @@ fn a_section_that_is_too_short_is_named() -> Result<()> {
     script(text)?.run()?.failed_saying(&words)
 }
 
-/// Loads the libraries into a C program.
+/// A script that loads Fortran libraries into a C program.
 const PLUGINS: &str = r#"
     mpicc -Wall -Wextra -Werror -I"$F/../include" "$F/plugins.c" -ldl -o plugins
     mpirun -n 2 ./plugins ./*.so"#;
 
-/// gold gives each library its own common blocks and GNU ld binds them to ours.
+/// The linker gold gives each library its own common blocks, while GNU ld binds them to ours.
 fn sentinels_work_from_every_library() -> Result<()> {
     let text = r#"
         echo '{ global: use_sentinels; local: *; };' > exports

@@ -1,4 +1,4 @@
-//! The cluster lab itself: tests that rest on it prove nothing unless its faults and checks work.
+//! Tests the cluster lab itself. Tests that use it prove nothing unless its faults and checks work.
 
 use anyhow::{Result, ensure};
 use skein_tests::{Job, Trial, trials};

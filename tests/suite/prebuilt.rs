@@ -23,7 +23,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// Builds with MPICH's header and library, and the old kind of run path that beats LD_LIBRARY_PATH.
+/// Builds with MPICH's header and library, and a `DT_RPATH`, which overrides LD_LIBRARY_PATH.
 fn built_for_mpich(source: &str, abi: Abi) -> Result<PathBuf> {
     let mpich = Package::Mpich.prefix()?;
     let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}/lib", mpich.display());
@@ -77,7 +77,8 @@ fn an_open_mpi_program_is_told_to_rebuild() -> Result<()> {
     Job::mpirun(2)?.arg(program).run()?.failed_saying(&["built for Open MPI", "mpicc"])
 }
 
-/// A variable must be in the static block if its library says so, or if the program uses it.
+/// A thread-local variable must be in the loader's static TLS block if its library has the model
+/// `initial-exec`, or if the program itself uses the variable.
 fn large_thread_local_storage_still_loads() -> Result<()> {
     let source = "programs/thread_locals.c";
     for (model, define) in [("initial-exec", "-UIMPORT"), ("global-dynamic", "-DIMPORT")] {

@@ -109,7 +109,7 @@ fn clocks_go_on_behind_a_preloaded_library() -> Result<()> {
     check_preloaded(r#"hops "$program""#, "clocks")
 }
 
-/// Their runtimes read the clocks for the program.
+/// In these C++ and Fortran programs, it is the language's runtime that reads the clocks.
 fn clocks_go_on_in_other_languages() -> Result<()> {
     crate::fortran::require_compiler()?;
     let built = |wrapper, source| {
@@ -156,7 +156,8 @@ fn a_writev_that_waits_for_room_is_finished() -> Result<()> {
     check(text, "transfers")
 }
 
-/// `deadlocks` takes a period, and `mpirun`'s other words.
+/// A script in which `deadlocks PERIOD ARGUMENT...` runs a job with periodic snapshots, and expects
+/// a deadlock report.
 fn deadlocking(text: &str) -> Result<Job> {
     let prelude = r#"
         deadlocks() {
@@ -188,7 +189,7 @@ fn snapshots_hide_no_deadlock_across_hosts() -> Result<()> {
     run(deadlocking(r#"deadlocks 0.1 -n 3 $all "$program" ring; nothing-left"#)?.on_cluster()?)
 }
 
-/// The ranks run on that glibc's loader and libraries.
+/// The ranks run on the loader and libraries of this `version` of glibc.
 fn restore_under(version: &str) -> Result<()> {
     let environment = Package::Glibc.prefix()?.join(version);
     let root = outside::system_root(&environment);

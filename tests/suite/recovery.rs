@@ -248,7 +248,7 @@ fn a_full_disk_fails_only_that_snapshot() -> Result<()> {
     )
 }
 
-/// Permissions would not stop root.
+/// The directory is mounted read-only, since permissions would not stop root.
 fn an_unwritable_directory_fails_only_that_snapshot() -> Result<()> {
     on_a_small_disk(
         r#"
@@ -345,8 +345,8 @@ fn a_second_job_starts_beside_the_first() -> Result<()> {
     )
 }
 
-/// For the solver in the lab. So that no fault can come too late, `solve` runs for ever at first,
-/// and after a restart for 500 steps more than the snapshot holds.
+/// A script prelude for the solver in the lab. So that no fault can come too late, `solve` runs for
+/// ever at first, and after a restart for 500 steps more than the snapshot holds.
 const SOLVER: &str = r#"
     cat > solve << 'END'
 #!/bin/bash

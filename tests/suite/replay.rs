@@ -148,7 +148,7 @@ fn a_restart_takes_an_unfinished_pipe_again_or_its_rest() -> Result<()> {
 }
 
 fn a_changed_input_file_refuses_the_restart() -> Result<()> {
-    // A program that names its state is not refused for this.
+    // Only a snapshot of whole processes is refused for a changed input, and those need x86-64.
     if !cfg!(target_arch = "x86_64") {
         return Err(skein_tests::missing("x86-64"));
     }
@@ -270,7 +270,7 @@ fn a_busy_neighbour_loses_no_line() -> Result<()> {
     )
 }
 
-/// The cuts fall inside lines, and while both hosts write.
+/// The snapshots are taken in the middle of lines, and while both hosts write.
 fn random_kills_lose_and_repeat_nothing() -> Result<()> {
     check(
         r#"[ "$kinds" != named ] || exit 0

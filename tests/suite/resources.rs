@@ -69,7 +69,7 @@ fn ranks_stay_inside_the_mask_and_do_not_spin() -> Result<()> {
     job(4, &[], "one_cpu")?.arg(&cpu).under(["taskset", "-c", &cpu]).run()?.passed(4)
 }
 
-/// Two ranks may have a CPU each and so spin at first; five do not.
+/// Two ranks may have a CPU each, and so spin before they sleep. Five oversubscribe the host.
 fn waiting_ranks_sleep() -> Result<()> {
     job(2, &[], "idle")?.arg("5").run()?.passed(2)?;
     job(5, &[], "idle")?.arg("2").run()?.passed(5)
@@ -89,7 +89,7 @@ fn transfers_finish_while_the_other_rank_computes() -> Result<()> {
         .try_for_each(|flags| job(2, flags, "overlap")?.run()?.passed(2))
 }
 
-/// The error that skips the test, unless this many GiB are free.
+/// Returns the error that skips the test, unless this many GiB of memory are free.
 pub fn require_memory(gib: u64) -> Result<()> {
     let memory = fs::read_to_string("/proc/meminfo")?;
     let available = memory.split_whitespace().skip_while(|&word| word != "MemAvailable:").nth(1);
@@ -107,7 +107,7 @@ fn a_message_may_pass_2_gib() -> Result<()> {
     Ok(())
 }
 
-/// Shared memory counts against that limit.
+/// Shared memory counts against the limit on file sizes, `ulimit -f`.
 fn a_low_limit_on_file_sizes_is_named() -> Result<()> {
     let limited = ["bash", "-c", r#"ulimit -f 100; exec "$@""#, "-"];
     job(2, &[], "everyone")?.arg("8").under(limited).run()?.failed_saying(&["ulimit -f"])

@@ -1,4 +1,4 @@
-//! What can be read or changed on the network.
+//! What somebody on the network can read or change of a job's traffic.
 
 use anyhow::Result;
 use skein_tests::{Abi, Job, Trial, compile, require_programs, trials};
@@ -13,8 +13,8 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// `seen COMMAND...` prints the secrets that a capture on `node1` holds after the command. It goes on
-/// until it has a datagram that is sent last, so that it lacks nothing before that.
+/// `seen COMMAND...` prints the secrets that a packet capture on `node1` holds after the command. The
+/// capture runs until it has a marker datagram that is sent last, so it misses no earlier packet.
 const CAPTURE: &str = r#"
     seen() {
         rm -f capture log
@@ -50,7 +50,7 @@ fn a_capture_holds_no_secret() -> Result<()> {
     outcome.exited(0)
 }
 
-/// One long packet in fifty gets another byte, on the control channel and between ranks.
+/// One long packet in fifty is corrupted, both on the control channel and between ranks.
 fn changed_packets_and_resets_change_no_answer() -> Result<()> {
     let script = r#"
         export OMPI_MCA_btl_tcp_ports=20000-20009

@@ -81,7 +81,7 @@ fn kills_on_one_host() -> Result<()> {
     run_kills(kill_file_job("kill_file_job files 'snap shots'", 30, 1)?)
 }
 
-/// Nothing can be saved there by a link or a rename.
+/// The journal cannot keep a file on another file system by a link or a rename, and must copy it.
 fn kills_with_snapshots_on_another_file_system() -> Result<()> {
     let text = "mkdir other; mount -t tmpfs tmpfs other; kill_file_job files other/snapshots";
     run_kills(kill_file_job(text, 16, 2)?.isolated()?)
@@ -109,7 +109,7 @@ END
     run_kills(kill_file_job(text, 24, 4)?.in_nfs_lab()?)
 }
 
-/// For a job of two ranks that works in the directory `w`. The one in the background is `$!`.
+/// Shell functions for a job of two ranks that works in the directory `w`. `$!` is the running job.
 const PRELUDE: &str = r#"
     seq 40 > in
     # fill: makes the files that are in `w` before a job.
@@ -269,7 +269,7 @@ fn files_go_back_to_the_older_snapshot_if_the_newer_is_damaged() -> Result<()> {
     )
 }
 
-/// Only the newer snapshot has the table open.
+/// The program has the file `table` open only in the newer snapshot.
 fn files_go_back_to_the_older_snapshot_if_the_newer_is_refused() -> Result<()> {
     check(
         r#"
@@ -368,7 +368,7 @@ fn what_a_job_leaves_in_the_background_can_still_write() -> Result<()> {
     )
 }
 
-/// The script raises the fence as a restart on other hosts does.
+/// The script raises the journal's fence, as a restart on other hosts does to bar the old hosts.
 fn a_host_that_has_been_given_up_changes_no_more_files() -> Result<()> {
     check(
         r#"
@@ -459,7 +459,7 @@ fn a_listing_goes_on_or_refuses() -> Result<()> {
     scripted(text, habits()?)?.isolated()?.run()?.exited(0)
 }
 
-/// Not even the keeper is left to complete the log.
+/// The keeper (the leader of the ranks' process group) is killed too, so nothing seals the log.
 fn a_change_after_the_whole_job_was_killed_refuses() -> Result<()> {
     check(
         r#"

@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-/// `$1` is `patient`. The job in the background is `$!`.
+/// Shell functions for scripts whose `$1` is the program `patient`. `$!` is the running job.
 const PRELUDE: &str = r#"
     trap 'tail -n 20 out err >&2' EXIT
     touch out err; cp "$1" solver; echo 7 > input.dat

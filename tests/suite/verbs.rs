@@ -8,7 +8,7 @@ use anyhow::Result;
 use skein_tests::outside::Package;
 use skein_tests::{Abi, Job, Outcome, Trial, compile, trial, trials};
 
-/// The link carried the job, both ways, and TCP none of it.
+/// The condition that the verbs link carried the job's traffic both ways, and TCP carried none.
 const BY_VERBS: &str = "veth0>50 veth1>50 tcp==0";
 
 const PER_PEER: &str = "P,128,32:P,2048,16:P,12288,16:P,65536,8";
@@ -31,7 +31,8 @@ pub fn trials() -> Vec<Trial> {
     let mut add = |name: &str, starts: &'static [&str], ranks, setting: Option<_>| {
         trials.push(trial(format!("verbs::{name}"), move || c_tests(starts, ranks, setting)));
     };
-    // With `three_ranks`, that is all but `p2p_deep_queues`, whose 200,000 messages take minutes.
+    // These and `three_ranks` cover all the point-to-point programs but `p2p_deep_queues`, whose
+    // 200,000 messages take minutes.
     let short = &["p2p_cancel", "p2p_completion", "p2p_envelopes", "p2p_modes", "p2p_probe"];
     add("point_to_point", short, [1, 1], None);
     add("threads", &["threads_multiple"], [1, 1], None);
@@ -66,7 +67,7 @@ fn pair() -> Result<Job> {
     script(&format!(r#"sending '{BY_VERBS}' across 1 1 "$@""#))
 }
 
-/// For a job that may have something to say on standard error.
+/// Checks that a job succeeded with this many passes, whatever it wrote to standard error.
 pub fn count_passes(outcome: &Outcome, passes: usize) -> Result<()> {
     outcome.exited(0)?;
     let passed = outcome.stdout.matches("passed on Skein MPI").count();
@@ -115,7 +116,7 @@ fn windows_use_rdma() -> Result<()> {
     outcome.check(outcome.stderr.is_empty(), "nothing on standard error")
 }
 
-/// A burst at a sleeping receiver, with nothing but this shared queue to take it.
+/// A job that sends a burst to a sleeping receiver, which has only this shared receive queue.
 fn burst(queue: &str, conditions: &str) -> Result<Job> {
     let job = script(&format!(r#"sending '{BY_VERBS} {conditions}' across 1 1 "$1""#))?;
     let job = job.env("OMPI_MCA_btl_openib_receive_queues", queue);
@@ -158,7 +159,7 @@ fn an_outage_changes_no_answer() -> Result<()> {
     count_passes(&churning(text)?.run()?, 2)
 }
 
-/// The first link is the one that goes, since it is the one that a connection starts on.
+/// The first link is taken down, since every connection starts on that link.
 fn one_of_two_links_may_be_lost() -> Result<()> {
     let text = "
         second-pair
@@ -189,8 +190,8 @@ fn a_rank_may_start_children() -> Result<()> {
     pair()?.arg(program("children")?).run()?.passed(2)
 }
 
-/// The control channel is on datagrams, so that any TCP would be the ranks'. An emulated peer can be
-/// slow enough to be called over TCP, unless the timeout is long.
+/// The control channel uses datagrams, so any TCP traffic would be the ranks'. The timeout is long,
+/// because a rank falls back to TCP if its emulated peer answers too slowly.
 fn other_hosts_take_verbs_by_default() -> Result<()> {
     let text = format!(
         r#"unset OMPI_MCA_btl
@@ -226,11 +227,11 @@ fn one_host_opens_no_device() -> Result<()> {
 /// Something that keeps the transport from starting.
 struct Fault {
     name: &'static str,
-    /// Commands that cause it. They may set `under` to words that go before `mpirun`.
+    /// Commands that cause the fault. They may set `under` to words that go before `mpirun`.
     cause: &'static str,
     /// What the message must hold, besides the host.
     words: &'static [&'static str],
-    /// Whether it is worth a warning when verbs was not asked for.
+    /// Whether the fault gets a warning when verbs was not asked for.
     warns: bool,
 }
 

@@ -121,7 +121,7 @@ fn kills_in_openshmem_over_tcp() -> Result<()> {
     kills(symmetric()?, "", ("tcp,self", "oshrun -n 2"), 12)
 }
 
-/// The steps decide how many matrices there are. The report is compared without its times.
+/// `$steps` decides how many matrices there are. The report is compared without its times.
 fn kills_in_xdlu() -> Result<()> {
     let launch = r#"
         count=$((steps / 16 < 19 ? steps / 16 + 1 : 20)) orders=$(seq -s ' ' 20 3 80)
@@ -177,7 +177,7 @@ fn check(text: &str, name: &str) -> Result<()> {
     unprivileged(scripted(text, c(name)?)?).run()?.exited(0)
 }
 
-/// Takes all its capabilities from root.
+/// Runs the job without any of root's capabilities.
 fn unprivileged(job: Job) -> Job {
     let words = ["setpriv", "--securebits=+noroot", "--bounding-set=-all", "--inh-caps=-all"];
     if nix::unistd::geteuid().is_root() { job.under(words) } else { job }
@@ -218,7 +218,7 @@ fn a_wrapper_s_redirection_and_limits_come_back() -> Result<()> {
     check(text, "keepsakes")
 }
 
-/// The library is inside the program's own file there.
+/// A Rust program has the library linked into its own executable.
 fn a_rust_program_comes_back() -> Result<()> {
     let text = r#"
         mpirun -n 2 "$program" > expected
@@ -277,7 +277,7 @@ fn a_last_snapshot_is_written_though_the_program_holds_malloc_s_lock() -> Result
     suspensions(r#"MALLOC_ARENA_MAX=1 start 2 --checkpoint-on-signal USR1 "$program" memory"#)
 }
 
-/// As on a host that has been up for another time.
+/// A time namespace shifts the monotonic clock, as a restart on a host with another uptime does.
 fn the_clock_may_be_another() -> Result<()> {
     let text = r#"
         later() { unshare --time --fork --monotonic 1000000 "$@"; }
@@ -380,7 +380,7 @@ fn a_program_that_was_replaced_before_the_snapshot_comes_back() -> Result<()> {
     check(text, "keepsakes")
 }
 
-/// For the stencil and its like, which run until `$steps`. The job in the background is `$!`.
+/// Shell functions for programs such as the stencil, which run for `$steps`. `$!` is the running job.
 const HOPS: &str = r#"
     saved() { last_stable 2> /dev/null || true; }
     # lasting RANKS FLAG...: finds the steps that take some time, and their result.

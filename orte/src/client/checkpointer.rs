@@ -29,9 +29,10 @@ pub struct Checkpointer {
     /// `None` if the job restores, but has no checkpoint directory.
     channel: Option<Arc<Channel>>,
     restore: Option<PathBuf>,
-    /// Whether the program names its state.
+    /// Whether the program saves named state, and so is never saved whole.
     names: AtomicBool,
-    /// Held while an answer is awaited, so that answers stay in order.
+    /// The copy of the state. Its lock is also held while an answer is awaited, to keep answers in
+    /// order.
     stage: Mutex<Stage>,
 }
 
@@ -40,7 +41,7 @@ pub struct Checkpointer {
 struct Stage {
     image: Named,
     writer: Option<JoinHandle<Named>>,
-    /// The bytes that the image is still to be prepared for.
+    /// The size for which the image is to be pre-faulted once the restarted program runs.
     expected: usize,
 }
 
@@ -102,7 +103,8 @@ impl Checkpointer {
         self.names.load(Relaxed)
     }
 
-    /// Whether the period has passed, or a tool or a signal has asked. Only rank 0 is told.
+    /// Whether a snapshot is due, by the period or at a tool's or signal's request. Only rank 0 is
+    /// told.
     #[inline]
     pub fn is_due(&self) -> bool {
         self.channel.as_ref().is_some_and(|channel| channel.is_due())
@@ -161,7 +163,7 @@ impl Checkpointer {
         !last
     }
 
-    /// Tells the user why there is no snapshot. Rank 0 calls it in place of everyone's
+    /// Tells the user why there is no snapshot. Rank 0 calls this when no rank will
     /// [`save`](Self::save).
     pub fn refuse(&self, why: &str) {
         if let Some(channel) = &self.channel {

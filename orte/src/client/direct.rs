@@ -16,7 +16,7 @@ use crate::proto::nodes::Nodes;
 use crate::proto::nodes::number_nodes;
 use crate::proto::rank::{REQUEST_LIMIT, Values, Welcome};
 
-/// The start of our keys with a launcher's server. It has the version of the records under them.
+/// The prefix of our keys in a launcher's server. Its digit is the version of the records.
 pub const PREFIX: &str = "skein1";
 
 /// A job that this process has joined, with the ranks' values that the server keeps for it.
@@ -30,8 +30,8 @@ pub trait Session: Send + Sync + UnwindSafe + RefUnwindSafe {
     fn get(&self, rank: u32, key: &str) -> Result<Option<Vec<u8>>>;
 }
 
-/// The requests that a rank sends to the launcher's server as they are. The descriptor hangs up
-/// when the launcher is gone.
+/// The requests that a rank passes unchanged to the launcher's server. The descriptor hangs up when
+/// the launcher is gone.
 pub trait Server: AsFd {
     fn rank(&self) -> u32;
 
@@ -68,8 +68,7 @@ pub struct LauncherInfo {
 }
 
 impl LauncherInfo {
-    /// Describes the job `job` to this rank. `place` fetches the location that a rank has
-    /// published.
+    /// Describes `job` to this rank. `place` fetches the location that a rank has published.
     pub fn welcome(self, job: JobId, place: impl Fn(u32) -> Result<Location>) -> Result<Welcome> {
         let Self { rank, size, appnum, universe_size, nodes } = self;
         let nodes = match nodes {

@@ -1,4 +1,4 @@
-//! Keeps a signal from failing a call that was only held for the journal.
+//! Keeps a signal from failing a system call that the journal's seccomp filter has only delayed.
 //!
 //! The kernel lets a signal cut the wait for the watcher short. If the handler was installed without
 //! `SA_RESTART`, even an `open` or a `write` of a plain file would then fail with `EINTR`, which no
@@ -111,7 +111,8 @@ unsafe extern "C" fn simple<const INDEX: usize>(signal: c_int, word: usize) -> u
     outcome
 }
 
-/// The program's handler may leave by `longjmp` or an exception, so this frame has nothing to drop.
+/// Restarts an interrupted call if need be, and runs the program's handler. That handler may leave
+/// by `longjmp` or an exception, so this frame has nothing to drop.
 unsafe extern "C-unwind" fn intercept(signal: c_int, details: *mut c_void, context: *mut c_void) {
     type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
     // SAFETY: on this architecture the kernel passes the context to every handler, and a handler

@@ -31,8 +31,8 @@ impl Job {
         &self.welcome
     }
 
-    /// This job under a new launcher. It keeps its id, since the process has stored that in many
-    /// places.
+    /// Returns this job as a new launcher describes it. The id is kept, since the process has
+    /// stored it.
     pub(super) fn moved(&self, key: Key, welcome: Welcome) -> Result<Self> {
         Self::new(self.rank, key, Welcome { job: self.welcome.job, ..welcome })
     }

@@ -59,7 +59,7 @@ pub(crate) fn is_launched() -> bool {
         || !foreign::is_alone() && (is_offered || foreign::refuse().is_err())
 }
 
-/// Joins `mpirun`'s job, unless it answers that this process descends from the rank.
+/// Joins `mpirun`'s job. Returns `None` if `mpirun` says that this process only descends from a rank.
 pub(super) fn join(link: &Link) -> Result<Option<Job>> {
     let lost = |name: &str| {
         error!(

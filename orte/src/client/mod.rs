@@ -78,7 +78,7 @@ pub struct Client {
     checkpointer: Option<Checkpointer>,
     /// Held throughout every request except an abort or a fetch, so that replies stay in order.
     request_lock: Mutex<()>,
-    /// Never held while waiting for the launcher.
+    /// The values that ranks have put. This lock is never held while waiting for the launcher.
     store: Mutex<Store>,
     /// The spawners that this process has started, in a job that `mpirun` did not start.
     spawners: Mutex<Vec<Spawner>>,

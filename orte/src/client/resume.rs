@@ -40,7 +40,7 @@ struct RejoinInfo {
     variables: Variables,
 }
 
-/// Makes this process, which `mpirun` has started, the saved one. A refusal ends the job.
+/// Turns this process, which `mpirun` has started, into the saved process. A refusal ends the job.
 pub fn resume(saved: &Saved) -> Result<Infallible> {
     let attempt = env::var(ATTEMPT_VARIABLE).ok().and_then(|text| text.parse().ok());
     let (server, attempt) = env::var(rank::SERVER_VARIABLE)

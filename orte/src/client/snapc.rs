@@ -24,7 +24,7 @@ use crate::proto::rank::Request;
 use crate::proto::snapc::{Note, Order, Report, Vote};
 use crate::util::lock;
 
-/// The longest order: one with a path.
+/// The most bytes in an order from the coordinator. The longest orders contain a path.
 const ORDER_LIMIT: usize = 64 << 10;
 const CHUNK: usize = 1024;
 
@@ -43,7 +43,7 @@ pub(super) struct Connection {
     due: AtomicBool,
     /// Held while a report is written, so that the reports of two threads do not mix.
     writing: Mutex<()>,
-    /// Held throughout a stop.
+    /// What saves this process whole. The lock is held throughout a stop.
     participant: Mutex<Option<Participant>>,
 }
 
@@ -70,8 +70,7 @@ pub(super) struct Orders<'a> {
 }
 
 impl Orders<'_> {
-    /// Waits for the next order, or `None` if `mpirun` is gone. Only an order with a path
-    /// allocates.
+    /// Waits for the next order, or `None` if `mpirun` is gone. Only an order with a path allocates.
     pub fn next(&mut self) -> Option<Order> {
         let mut chunk = [0; CHUNK];
         loop {

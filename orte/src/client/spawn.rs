@@ -86,8 +86,7 @@ impl Client {
         Ok(())
     }
 
-    /// Waits for a spawner to end, unless that has been done. If its job has failed, this job
-    /// aborts.
+    /// Waits for a spawner to end, unless that has been done, and aborts if its job has failed.
     fn wait_for_spawner(&self, process: &Mutex<Option<Running>>) {
         let mut process = lock(process);
         let Some((mut child, stream)) = process.take() else { return };

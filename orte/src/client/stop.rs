@@ -1,5 +1,5 @@
-//! A rank's part in a snapshot of whole processes: its votes, the copy, and the thread that writes
-//! that. Knows nothing of how the library above quiesces.
+//! A rank's part in a snapshot of whole processes: its votes, the copy of the process, and the
+//! thread that writes the copy. Knows nothing of how the library above quiesces.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -30,7 +30,7 @@ pub(super) struct Participant {
     crs: Component,
 }
 
-/// The saver of the process. While a `writer` thread runs, that thread has the real one.
+/// The process's saver. While a `writer` thread runs, it has the saver, and `saver` is a placeholder.
 struct Component {
     saver: Saver,
     writer: Option<JoinHandle<Saver>>,
@@ -125,7 +125,7 @@ enum Outcome {
 pub struct Resumed {
     /// The parameters of the new launch.
     pub settings: Settings,
-    /// The addresses of the segments that it no longer shares.
+    /// The addresses of the collective segments that the process no longer shares.
     pub divided: Vec<usize>,
 }
 
@@ -167,8 +167,7 @@ impl Stop<'_, '_> {
         self.outcome = Outcome::Over;
     }
 
-    /// Votes, and runs `meanwhile` until the verdict comes. `meanwhile` returns whether it had
-    /// work.
+    /// Votes, and runs `meanwhile`, which returns whether it had work, until the verdict comes.
     pub fn vote(&mut self, is_at_rest: bool, meanwhile: &mut dyn FnMut() -> bool) -> Verdict {
         self.orders.connection.report(Report::Vote(if is_at_rest {
             Vote::Yes
@@ -222,8 +221,7 @@ impl Stop<'_, '_> {
         None
     }
 
-    /// Starts a thread that writes the image. After a job's last snapshot, it returns only on
-    /// failure.
+    /// Starts a thread that writes the image. After a job's last snapshot, returns only on failure.
     fn store(&mut self, mut image: Box<Whole>) {
         let (connection, name) = (Arc::clone(self.orders.connection), self.client.job().name());
         let Some((directory, last)) = enter(self.orders) else { return };

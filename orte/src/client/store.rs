@@ -21,8 +21,7 @@ impl Store {
         self.others = records.into_iter().collect();
     }
 
-    /// Keeps records that were fetched after this many `fences`, unless a later fence outdates
-    /// them.
+    /// Keeps records that were fetched after this many `fences`, unless a later fence has passed.
     pub fn learn(&mut self, fences: u64, records: Records) {
         if fences == self.fences {
             self.others.extend(records);

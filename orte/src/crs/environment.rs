@@ -63,7 +63,7 @@ pub fn restore(saved: &Variables, now: &Variables) -> Variables {
     };
     variables.extend(now.clone().into_iter().filter(|(name, _)| is_new(name)));
 
-    // The new installation's redirect goes before the job's own libraries.
+    // The new installation's audit library goes first in `LD_AUDIT`, before the job's own.
     let listed = |variables: &Variables| {
         Vec::from_iter(variables.get(OsStr::new("LD_AUDIT")).into_iter().flat_map(split_paths))
     };

@@ -31,8 +31,7 @@ pub trait Image: Send {
     fn write(&mut self, directory: &Path, name: Name) -> Result<Local>;
 }
 
-/// What the MPI library reports about its own shared memory and devices when a whole process is
-/// saved.
+/// What the MPI library reports about its shared memory and devices when a process is saved whole.
 #[derive(Debug, Default)]
 pub struct Library {
     /// The memory of the message rings. It is empty while the job is quiesced, so it is not saved.

@@ -33,7 +33,7 @@ const SETTLE: Duration = Duration::from_millis(200);
 const WINDOW: Duration = Duration::from_millis(20);
 /// A rank whose MPI process vanished gets this long to exit, since its status tells more.
 const AWAIT_EXIT: Duration = Duration::from_secs(1);
-/// How long descendants hold output open after the last rank has exited, before the user is told.
+/// The user is told if the ranks' descendants hold the output open this long after the last exit.
 const LINGER: Duration = Duration::from_secs(3);
 const KILLED: u8 = 128 + libc::SIGKILL as u8;
 const TIMEOUT_STATUS: u8 = 110;
@@ -66,7 +66,7 @@ struct Rank {
     world: usize,
     app: u32,
     node: u32,
-    /// How many rounds the rank has finished. If it is `joined`, it is in the next.
+    /// How many rounds the rank has finished. A `joined` rank is in the round after those.
     round: u32,
     joined: bool,
     /// Whether the rank last joined through PMI, on another MPI library.
@@ -81,7 +81,7 @@ enum Phase {
     /// This rank failed first, but we do not know how yet.
     AwaitingExit(u32),
     Settling,
-    /// What the ranks do is of no interest any more, since they are to be replaced.
+    /// A fault has halted the job. The ranks' events are ignored, since the ranks will be replaced.
     Halted,
     Terminating,
     Lingering,
@@ -104,7 +104,7 @@ pub struct Job {
     /// When the phase ends by itself.
     until: Option<Duration>,
     cause: Option<Failure>,
-    /// The lowest rank whose non-zero status was not allowed to end the job.
+    /// The lowest rank that exited with a non-zero status without ending the job, and its failure.
     tolerated: Option<(u32, Failure)>,
     interrupted: bool,
     /// How long the job outlives its time limit, so that the ranks' stacks can be read.
@@ -155,7 +155,6 @@ impl Job {
         self.phase == Phase::Halted
     }
 
-    /// Notes that a signal is being passed on to the ranks.
     pub fn expect_signal(&mut self, signal: i32) {
         self.forwarded.insert(signal);
     }
@@ -273,7 +272,7 @@ impl Job {
         self.finish();
     }
 
-    /// Ends the job at once, for a reason that is no rank's doing.
+    /// Ends the job at once, for a reason that no rank has caused.
     pub fn interrupt(&mut self, failure: Failure, now: Duration) {
         if self.will_halt() {
             self.cause = None;
@@ -386,8 +385,7 @@ impl Job {
         self.fail_at(Some(rank), failure, now);
     }
 
-    /// Records the failure of a rank, or with `None` of a host, and decides if it is the job's
-    /// cause.
+    /// Records a rank's failure, or with `None` a host's, and decides whether it is the job's cause.
     fn fail_at(&mut self, rank: Option<u32>, failure: Failure, now: Duration) {
         let is_news = rank.is_none() || !self.faults.contains_key(&rank);
         let is_cause = match (self.phase, &self.cause) {
@@ -396,8 +394,8 @@ impl Job {
             (Phase::Settling, Some(cause)) if self.can_halt() && is_news => match cause.kind {
                 Kind::Fault => false,
                 Kind::Unreachable => failure.kind != Kind::Unreachable,
-                // A rank may abort over a killed peer before the kill is reported, but no abort
-                // causes a SIGKILL.
+                // A rank may abort because its peer was killed, before the kill is reported. No
+                // abort causes a SIGKILL, so the kill replaces the abort as the cause.
                 Kind::Final => failure.kind == Kind::Fault && failure.status == KILLED,
             },
             _ => false,

@@ -1,5 +1,5 @@
-//! The key-value store: what ranks bring to a fence, held until all have come, and kept for those
-//! that ask later. Knows nothing of why a rank might not come.
+//! The key-value store. It holds the values that ranks send with a fence until all ranks have
+//! entered it, and keeps them for later fetches. Knows nothing of why a rank might not enter.
 
 use std::collections::BTreeMap;
 

@@ -26,7 +26,7 @@ fn job_on_hosts(size: usize, per_host: usize) -> Job {
     job
 }
 
-/// What a rank does that runs two MPI programs, each with one fence. The last event comes first.
+/// The events of a rank that runs two MPI programs, each with one fence, in reverse order.
 fn script(rank: u32) -> Vec<Event> {
     let round = |round| {
         let values = [("round".into(), vec![round])].into();

@@ -1,5 +1,5 @@
-//! The groups of ranks that start together and meet in fences: the command line's, and one for
-//! each spawn.
+//! A *world* is a group of ranks that start together and share fences, as an `MPI_COMM_WORLD` does.
+//! A job has one for the command line, and one for each spawn.
 //!
 //! A spawn has succeeded once all its ranks have joined, and from then on they count like any
 //! others. If one ends before that, only the spawn fails, and the rest of its ranks are killed.
@@ -56,7 +56,7 @@ enum SpawnState {
     Failed,
 }
 
-/// How far a process has come.
+/// How far a process has come between its start and its exit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     Unjoined,
@@ -341,7 +341,7 @@ impl Job {
             Some((rank, Failure::new(1, format!("{} {what}", self.name(rank)))))
         });
         if let Some((rank, failure)) = hopeless {
-            // After another failure this is only its consequence.
+            // After another failure, a fence that cannot complete is only a consequence.
             if self.phase != Phase::Settling {
                 self.fail(rank, failure, now);
             }

@@ -53,7 +53,7 @@ pub fn describe(plan: &Plan, job: JobId, map: &Map, launch: &Launch) -> Result<D
 }
 
 /// For each program, the lines of a hostfile that places its ranks as `map` does. If all programs
-/// share their hosts, only the first has any.
+/// share their hosts, the first program gets all the lines, and the others get none.
 fn hosts(allocation: &Allocation, policy: &Policy, map: &Map) -> Vec<Vec<String>> {
     let line = |node: u32, slots: Option<u32>| {
         let node = &allocation.nodes[node as usize];

@@ -25,7 +25,7 @@ const FINAL_SURVEY_LEAD: Duration = Duration::from_millis(400);
 /// The longest that a periodic snapshot waits for the proof of a deadlock.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
-/// The survey before the time limit.
+/// The state of the survey that asks the ranks what they are doing just before the time limit.
 #[derive(Default)]
 enum FinalSurvey {
     #[default]
@@ -41,10 +41,10 @@ pub struct Diagnosis {
     surveyor: Surveyor,
     finds_deadlocks: bool,
     has_shown_failover: bool,
-    /// The tools that wait for each survey.
+    /// The connection of the tool that waits for each survey, by the survey's number.
     tools: BTreeMap<u64, UnixStream>,
     final_survey: FinalSurvey,
-    /// Whether the ranks' stacks are still to be asked for, and the nodes that owe theirs.
+    /// Whether the ranks' stacks are still to be requested. `tracing` has the nodes yet to answer.
     wants_stacks: bool,
     tracing: BTreeSet<u32>,
     command: String,
@@ -73,7 +73,7 @@ impl Diagnosis {
         })
     }
 
-    /// Notes that a rank will answer no more.
+    /// Tells the surveyor that a rank has left, so that no survey waits for its answer.
     pub fn forget(&mut self, rank: u32) {
         self.surveyor.on_left(rank);
     }

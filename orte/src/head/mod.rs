@@ -115,7 +115,7 @@ impl Head<'_> {
         Ok(self.job.failure().map_or(0, |failure| failure.status))
     }
 
-    /// Passes messages both ways until neither side has more to say.
+    /// Passes events and commands between the hosts and the state machines until none is left.
     fn exchange(&mut self) {
         let now = self.started.elapsed();
         self.diagnose(now);
@@ -204,11 +204,11 @@ impl Head<'_> {
 
     /// Whether more of the ranks' output may be read.
     fn has_room(&self) -> bool {
-        // A cut that a lost host never answers must not keep the last output back.
+        // A lost host never answers a snapshot's cut, so the output held for a cut stops the
+        // reading only while the job runs.
         !(self.output.is_congested() || self.replay.is_congested() && self.job.is_running())
     }
 
-    /// Does what the coordinator of snapshots asks.
     fn coordinate(&mut self, now: Duration) {
         for effect in self.snapshots.act(now) {
             match effect {

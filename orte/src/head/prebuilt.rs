@@ -1,5 +1,5 @@
-//! What the user is told about programs that were built for another MPI: that one runs on its own
-//! library, or that one has failed for lack of something in ours.
+//! Tells the user about a program that was built for another MPI: that it runs on its own library,
+//! or that it has failed because our library lacks something.
 //!
 //! Only the dynamic loader knows whether an import is really needed, and it says so in fixed words:
 //! at start-up, at the first call of a lazily bound function, or through `dlerror`. So its words are
@@ -44,7 +44,8 @@ impl Prebuilt {
         }
     }
 
-    /// Why a job on another library must not use several hosts, if it must not.
+    /// The error for a job on another MPI library that uses several hosts, or `None` if that is
+    /// allowed.
     pub fn multi_host_refusal(&self) -> Option<&'static str> {
         self.encrypts.then_some(
             "this program runs on its own MPI library, which would not encrypt its messages; \
@@ -65,14 +66,14 @@ impl Prebuilt {
             .then(|| format!("this job runs on its own MPI library, not on Skein MPI, since {why}"))
     }
 
-    /// Looks at a piece of a rank's output.
+    /// Searches a piece of a rank's output for the loader's message about something missing.
     pub fn watch(&mut self, output: &[u8]) {
         if self.redirects && self.missing.is_none() {
             self.missing = missing(&output[output.len().saturating_sub(LAST_BYTES)..]);
         }
     }
 
-    /// What may explain the failure of the job, or else nothing.
+    /// The line about what the loader could not find, which may explain a failure. It may be empty.
     pub fn explanation(&self) -> &str {
         self.missing.as_deref().unwrap_or_default()
     }

@@ -57,8 +57,7 @@ impl Recovery {
         self.search.is_some()
     }
 
-    /// Notes that a restarted rank runs again, if its report to the coordinator of snapshots shows
-    /// so.
+    /// Tells `autor` that a restarted rank runs again, if the rank's snapshot report shows that.
     pub fn on_snapc_note(&mut self, rank: u32, note: &Note, now: Duration) {
         let has_resumed = matches!(note.report, Report::Restored | Report::Enter);
         if has_resumed && note.attempt == self.autor.attempt() {
@@ -193,8 +192,8 @@ impl Head<'_> {
         true
     }
 
-    /// Looks for a snapshot before the one that has been refused for this reason. It fails with
-    /// that reason if there can be none.
+    /// Starts a search for an older snapshot, because the newest has been refused for the reason
+    /// `why`. If there can be no older snapshot, `why` is returned as the error.
     pub(super) fn fall_back(&mut self, why: &str) -> Result<()> {
         let seq = self.snapshots.newest().filter(|&seq| seq > 0).ok_or_else(|| error!("{why}"))?;
         self.recovery.refusal = Some((why.into(), seq));

@@ -1,5 +1,6 @@
-//! Records where the job's streams stand at each cut, and takes them back there in a restart.
-//! [`Head::check_streams`] changes nothing, and [`Head::rewind_streams`] does the work.
+//! Records the positions of the job's input and output at each *cut* (the moment of a snapshot,
+//! when no rank's program runs), and restores them in a restart. [`Head::check_streams`] changes
+//! nothing, and [`Head::rewind_streams`] does the work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -24,12 +25,12 @@ pub struct StreamPositions {
     pipes: Vec<Pipe>,
     /// Whether the streams are being recorded.
     is_open: bool,
-    /// For each rank that names its state, the input that it has read and not yet used.
+    /// For each rank that saves named state, how many bytes of input it has read and not yet used.
     read_ahead: BTreeMap<u32, u64>,
     cut: Option<Cut>,
 }
 
-/// A cut that some hosts have yet to drain their output for.
+/// A cut for which some hosts have yet to send all the output that their ranks wrote before it.
 struct Cut {
     number: u64,
     awaited: BTreeSet<u32>,
@@ -164,7 +165,8 @@ impl Head<'_> {
         }
     }
 
-    /// A node has sent all its output from before a cut, and the `offsets` of its ranks' input.
+    /// Notes that a node has sent all its output from before a cut. `offsets` says how far each of
+    /// its ranks has read the input. After the last node, the streams' position joins the snapshot.
     pub(super) fn on_drained(&mut self, node: u32, number: u64, offsets: Vec<(u32, u64)>) {
         let Some(cut) = self.replay.cut.as_mut().filter(|cut| cut.number == number) else { return };
         cut.awaited.remove(&node);

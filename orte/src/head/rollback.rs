@@ -16,7 +16,8 @@ use crate::rmaps::Map;
 use crate::sstore::cut;
 use crate::sstore::{self, UNDONE};
 
-/// The least time between snapshots for gaps, so that a job with many gaps still makes progress.
+/// A *gap* is a change to a file that the journal could not record, and it triggers a snapshot.
+/// Such snapshots are at least this far apart, so that a job with many gaps still makes progress.
 const BETWEEN_GAPS: Duration = Duration::from_secs(60);
 
 /// How far the hosts have come in taking the files back.
@@ -39,7 +40,7 @@ pub struct Rollbacks {
     next_gap_snapshot: Duration,
     /// The lines about unwatched hosts that have been printed.
     told: BTreeSet<String>,
-    /// Whether the program has been seen to name its state.
+    /// Whether the program saves named state, and so is not saved as whole processes.
     pub is_named: bool,
 }
 
@@ -50,7 +51,7 @@ enum Phase {
     Refreshing,
 }
 
-/// One step on all hosts.
+/// One phase of a rollback, which all hosts carry out and answer.
 struct Run {
     /// The ranks of each node, and the snapshot.
     goal: (BTreeMap<u32, Vec<u32>>, Option<PathBuf>),
@@ -62,7 +63,6 @@ struct Run {
 }
 
 impl Rollbacks {
-    /// Whether some host has yet to answer.
     pub fn is_waiting(&self) -> bool {
         self.run.as_ref().is_some_and(|run| !run.awaited.is_empty())
     }
@@ -101,14 +101,14 @@ impl Head<'_> {
         })
     }
 
-    /// Says once why files are not watched, however many hosts and launches that holds for.
+    /// Prints why a host does not watch files. Each line is printed once, whichever hosts send it.
     pub(super) fn on_unwatched(&mut self, line: &str) {
         if self.rollbacks.told.insert(line.into()) {
             self.output.say(line);
         }
     }
 
-    /// A host's journal has come near its limit, or has a gap.
+    /// Asks for a snapshot, because a host's journal is near its size limit or has a gap.
     pub(super) fn on_journal_full(&mut self, gap: Option<String>) {
         let now = self.started.elapsed();
         let Some(why) = gap else { return self.snapshots.coordinator.request_snapshot() };

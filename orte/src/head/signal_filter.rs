@@ -40,8 +40,8 @@ pub struct SignalFilter {
 }
 
 impl SignalFilter {
-    /// Notes a copy of a signal, and returns whether it is the first. If counting the signal twice
-    /// `would_harm`, more time is allowed between `mpirun`'s copy and the steps' copies.
+    /// Notes a copy of a signal, and returns whether it is the first. `would_harm` says that acting
+    /// twice would do damage, and allows more time between `mpirun`'s copy and the steps' copies.
     pub fn is_new(&mut self, signal: i32, by: Receiver, would_harm: bool, now: Duration) -> bool {
         if let Receiver::Step(node) = by {
             let burst = self.bursts.entry(signal).or_default();

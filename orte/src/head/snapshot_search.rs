@@ -11,7 +11,7 @@ use crate::reactor::{Interest, Reactor, Watched};
 use crate::sstore::{self, Snapshot};
 use crate::{crs, error};
 
-/// A good snapshot, its tied ranks, and a sentence on each damaged one that was passed over.
+/// A good snapshot, its sets of ranks that must share a host, and a line for each damaged one skipped.
 type Choice = Result<(Snapshot, Vec<Vec<u32>>, Vec<String>)>;
 
 pub struct SnapshotSearch {

@@ -34,7 +34,6 @@ struct Pending {
     awaited: BTreeSet<u32>,
 }
 
-/// The spawns that have yet to be launched.
 #[derive(Default)]
 pub struct Spawning {
     pending: Vec<Pending>,
@@ -48,7 +47,7 @@ impl Spawning {
         self.pending.push(Pending { requester, spawn, until, awaited });
     }
 
-    /// Processes are launched on `node`, so its loss concerns the job.
+    /// Notes that processes are launched on `node`, so that its loss now concerns the job.
     pub fn note_use(&mut self, node: u32) {
         self.unused.remove(&node);
     }
@@ -221,7 +220,8 @@ impl Head<'_> {
     }
 }
 
-/// A spawner's socket to the process that it spawns for. It is readable once that has hung up.
+/// The socket to a process without `mpirun` for which this head spawns a job. The socket becomes
+/// readable when that process hangs up.
 pub struct Requester(pub UnixStream);
 
 impl Requester {

@@ -66,7 +66,8 @@ pub fn run(
     let pid = std::process::id();
     // A spawn may bring in a host that the first ranks do not use.
     let is_alone = allocation.nodes.iter().all(|node| node.here);
-    // A debugger that started us waits for this very process to stop, so there can be no front.
+    // A debugger that started us waits for this very process to stop, so the head must not fork off
+    // from a front process (see `plm::signals`).
     let catch =
         if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_in_front };
     let signal_policy =
@@ -162,7 +163,7 @@ impl Head<'_> {
         self.hosts.remote.as_ref()?.host_info(node)
     }
 
-    /// Each node's topology. One with no daemon is taken to be like this host.
+    /// Each node's topology. A node that has no daemon is assumed to be like this host.
     pub(super) fn topologies<'a>(&'a self, plan: &'a Plan) -> Vec<&'a Topology> {
         let nodes = 0..plan.allocation.nodes.len();
         nodes.map(|node| self.host_info(node).map_or(plan.topology, |facts| &facts.1)).collect()

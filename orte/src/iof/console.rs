@@ -75,7 +75,7 @@ impl Console {
         self.queue.front().map(|(stream, _)| self.fd(*stream))
     }
 
-    /// Writes as much as is taken without waiting. A stream fails only once.
+    /// Writes as much as it can without blocking. A stream that fails is abandoned, and so fails once.
     pub fn write(&mut self) -> Result<(), Errno> {
         while let Some((stream, bytes)) = self.queue.front() {
             let (fd, mut rest) = (self.fd(*stream), &bytes[self.written..]);

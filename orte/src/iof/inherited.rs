@@ -78,7 +78,7 @@ impl Inherited {
             let _ = fcntl(&file, FcntlArg::F_SETFD(nix::fcntl::FdFlag::empty()));
             let _ = file.into_raw_fd();
         } else if descriptor_flags(self.number) == Err(Errno::EBADF) {
-            // This takes the lowest free number from there on, and lets the ranks inherit it.
+            // `F_DUPFD` takes the lowest free number from ours on, and does not set close-on-exec.
             let _ = fcntl(&file, FcntlArg::F_DUPFD(self.number));
         }
     }
@@ -91,7 +91,7 @@ impl Inherited {
         file.map_or(Ok(false), |mut file| file.seek(SeekFrom::Start(self.offset)).map(|_| true))
     }
 
-    /// Marks the descriptor as used if it was in the earlier run that `saved` is from.
+    /// Marks the descriptor as used if the earlier run, from which `saved` comes, had used it.
     pub fn adopt_use(&mut self, saved: &Self) {
         self.is_used |= saved.is_used;
     }

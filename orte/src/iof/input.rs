@@ -70,7 +70,7 @@ impl Source {
         self.origin = origin;
     }
 
-    /// Whether even a rank on this host must be given a copy.
+    /// Whether the input is spooled, in which case even a rank on this host must be given a copy.
     pub fn is_spooled(&self) -> bool {
         matches!(self.origin, Origin::Spool(_))
     }
@@ -192,7 +192,6 @@ impl Source {
         }
     }
 
-    /// Takes the messages for the user.
     pub fn take_notices(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notices)
     }
@@ -240,7 +239,7 @@ impl Source {
         !self.readers.is_empty() && self.busy.is_empty()
     }
 
-    /// Whether there are readers, and more may come into the spool for them.
+    /// Whether some node wants input, and the spool can still grow.
     fn is_expecting(&self) -> bool {
         !self.readers.is_empty()
             && matches!(&self.origin, Origin::Spool(spool) if spool.state() == State::Open)
@@ -252,7 +251,6 @@ impl Source {
                 if self.next < spool.len() || spool.state() == State::Ended)
     }
 
-    /// Whether the descriptor is to be read.
     fn wants_read(&self) -> bool {
         if let Some(peek) = &self.peek {
             return self.is_expecting() && peek.pause().is_none();
@@ -264,7 +262,7 @@ impl Source {
         reads_ahead && !self.readers.is_empty() || self.is_wanted() && !self.has_piece()
     }
 
-    /// Whether the input is our terminal, and what is typed there is for someone else.
+    /// Whether the input is our terminal, and another process group is in its foreground.
     fn is_in_background(&self) -> bool {
         tcgetpgrp(&self.stdin).is_ok_and(|group| group != getpgrp())
     }

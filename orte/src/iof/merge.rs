@@ -89,7 +89,6 @@ impl Merger {
         pending.bytes.extend_from_slice(bytes);
     }
 
-    /// Notes the end of a stream.
     pub fn close(&mut self, rank: u32, stream: Stream, now: Duration) {
         let unfinished = self.pending.get(&(rank, stream)).is_some_and(|p| p.whole < p.bytes.len());
         if self.mode == Mode::Lines && unfinished {
@@ -103,7 +102,6 @@ impl Merger {
         Unwritten { pending: pending.collect(), holders: self.holders }
     }
 
-    /// Goes back to an earlier state.
     pub fn restore(&mut self, Unwritten { pending, holders }: Unwritten, now: Duration) {
         (self.pending, self.holders) = (BTreeMap::new(), holders);
         pending.iter().for_each(|(rank, stream, bytes)| self.push(*rank, *stream, bytes, now));

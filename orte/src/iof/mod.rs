@@ -59,8 +59,8 @@ pub struct Forwarder {
     began: Instant,
     merger: Merger,
     console: Console,
-    /// The merger's time. It stands still while we do not read, or a slow reader would make every
-    /// line that is cut between two reads look abandoned.
+    /// The merger's clock. It stands still while the console is congested and the ranks' pipes are
+    /// not read. Otherwise a slow reader would make every line that spans two reads time out.
     clock: Duration,
     clock_read: Instant,
     file_error: Option<Error>,

@@ -28,7 +28,7 @@ pub struct InputMark {
     pub origin: Saved,
     /// For each rank that is given the input, the offset of the first byte that it had not used.
     pub offsets: Vec<(u32, u64)>,
-    /// Whether the programs run from `main` again, and so skip to those offsets by themselves.
+    /// Whether the programs save named state, and so restart from `main` and skip to those offsets.
     pub is_named: bool,
 }
 
@@ -55,8 +55,7 @@ pub struct InputFile {
 pub enum Resumption {
     /// The job has had no input yet, and takes the new `mpirun`'s.
     Anew,
-    /// The job's input is lost for this reason, so a program that names its state takes the new
-    /// one.
+    /// The job's input is lost for this reason. The program saves named state, and gets the new input.
     Replaced(String),
     /// The job had read all of a file that is gone now.
     Consumed,
@@ -137,7 +136,7 @@ impl InputMark {
         }
     }
 
-    /// A program that names its state may have kept all that it needs of an input that is lost.
+    /// Accepts a lost input if the program saves named state, which may hold all that it needs of it.
     fn replace(&self, why: opal::help::Error) -> Result<Resumption> {
         if self.is_named { Ok(Resumption::Replaced(why.to_string())) } else { Err(why) }
     }
@@ -174,7 +173,7 @@ impl InputFile {
     }
 }
 
-/// The refusal for a spool that lacks some of the input.
+/// The error that refuses a restart because the spool lacks some of the input.
 pub fn overrun(kept: u64) -> opal::help::Error {
     error!(
         "only the first {kept} bytes of standard input were kept, and more was read; redirect it from \
@@ -191,7 +190,7 @@ fn is_file(file: &File) -> bool {
     file.metadata().is_ok_and(|it| it.is_file())
 }
 
-/// Whether our standard input is something that reading does not use up.
+/// Whether our standard input is a device such as `/dev/null`, a directory or closed: none is used up.
 fn is_device() -> bool {
     let kind = own().and_then(|file| file.metadata().ok()).map(|status| status.file_type());
     !io::stdin().is_terminal() && kind.is_none_or(|kind| kind.is_char_device() || kind.is_dir())

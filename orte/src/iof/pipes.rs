@@ -1,6 +1,5 @@
-//! The pipes that `mpirun` was given to read as descriptors above 2, as by the shell's
-//! `<(command)`. What a rank reads from one cannot be read again, so this only detects reads, and
-//! refuses a restart.
+//! The pipes that `mpirun` was given to read as descriptors above 2, as by the shell's `<(command)`. A
+//! pipe cannot be read twice, so this module only detects reads, and then refuses a restart.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -33,7 +32,7 @@ pub fn watch() -> Vec<Pipe> {
         Some((number, inode, mode == libc::O_RDONLY))
     };
     let all = Vec::from_iter(crate::sys::open_numbers().into_iter().filter_map(about));
-    // Standard input has its own record.
+    // A pipe that is also a standard stream is left out, since standard input is tracked elsewhere.
     let is_input = |inode| all.iter().all(|it| it.1 != inode || it.0 > 2 && it.2);
     all.iter().filter(|it| is_input(it.1)).filter_map(|it| Pipe::new(it.0)).collect()
 }

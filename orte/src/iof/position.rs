@@ -15,7 +15,7 @@ use crate::sstore::cut;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Position {
-    /// The beginning of a job is cut 0.
+    /// The number of the cut. The beginning of a job is cut 0.
     pub cut: u64,
     pub input: InputMark,
     pub unwritten: Unwritten,

@@ -15,7 +15,6 @@ use super::write_log::{Checksummed, Run};
 const QUIET: Duration = Duration::from_millis(10);
 const TRIES: u32 = 50;
 
-/// The parts of a file that are to be removed.
 pub struct Removal {
     file: File,
     /// The ranges ascend and do not touch.

@@ -21,7 +21,7 @@ pub struct History {
     job: PathBuf,
     /// No output is taken out of the files at or under these paths.
     keep: Vec<PathBuf>,
-    /// The cut that the output now written comes after.
+    /// The number of the latest cut, which all output written now comes after.
     pub cut: u64,
     /// For each of the console's streams, the cut that its last output came after.
     pub shown: [Option<u64>; 2],
@@ -42,9 +42,8 @@ impl Forwarder {
         self.history.write_log = None;
     }
 
-    /// Begins the output after a cut; exactly the output from before it must have been pushed.
-    /// Returns the part of that which is not written yet, and the files to sync to make the rest
-    /// durable.
+    /// Starts recording the output after a cut. All output from before the cut, and none from after
+    /// it, must have been pushed. Returns what is still unwritten, and the files to sync for the rest.
     pub fn cut(&mut self, number: u64) -> (Unwritten, BTreeSet<PathBuf>) {
         let mut files = std::mem::take(&mut self.history.unsynced);
         files.extend(STREAMS.iter().filter_map(|&stream| self.console.path(stream)));

@@ -14,7 +14,8 @@ use crate::error;
 
 const NAME: &str = "input";
 const MAGIC: &[u8; 14] = b"Skein input 1\n";
-/// The magic, the state, whether it came from a terminal, and the length at the last change of state.
+/// The header's size. It holds the magic, the state, a terminal flag, and the length when it was
+/// written.
 const HEADER: u64 = 24;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +26,7 @@ pub enum State {
     Overrun,
 }
 
-/// The beginning of a spool, as a snapshot knows it.
+/// The length and checksum that a spool had at a snapshot.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Prefix {
     pub len: u64,
@@ -35,7 +36,7 @@ pub struct Prefix {
 pub struct Spool {
     /// The spool's path, or `None` if the job has no directory.
     path: Option<PathBuf>,
-    /// The file is created for the first byte.
+    /// The spool's file, which is not created until the first byte arrives.
     file: Option<File>,
     len: u64,
     hasher: Hasher,
@@ -108,7 +109,6 @@ impl Spool {
         Prefix { len: self.len, checksum: self.hasher.clone().finalize() }
     }
 
-    /// The file, if there is one yet.
     pub fn path(&self) -> Option<&Path> {
         self.file.as_ref().and(self.path.as_deref())
     }

@@ -16,8 +16,7 @@ use crc32fast::Hasher;
 const DIRECTORY: &str = "output";
 const MAGIC: &[u8; 16] = b"Skein output 1\n\0";
 const RECORD: usize = 32;
-/// A run ends at this length, so that a file that has lost its end invalidates little of the
-/// record.
+/// The longest run. A run is checked as a whole, so this bounds what a truncation invalidates.
 const LONGEST_RUN: u32 = 16 << 20;
 
 /// A length, and the checksum of that many bytes from the start of a run.
@@ -28,7 +27,7 @@ pub type Checksummed = (u32, u32);
 pub struct Run {
     pub inode: u64,
     pub offset: u64,
-    /// The run with its last write, and without it, since a kill may have come before that write.
+    /// The run's length and checksum with and without its last write, which a kill may have prevented.
     pub with_last: Checksummed,
     pub without_last: Checksummed,
 }

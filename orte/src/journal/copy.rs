@@ -57,7 +57,6 @@ pub fn copy(mut from: &File, range: Range<u64>, mut to: &File, at: u64) -> io::R
     }
 }
 
-/// Each chunk of `range`, as its offset and its length.
 fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
     range.clone().step_by(CHUNK).map(move |at| (at, (range.end - at).min(CHUNK as u64) as usize))
 }

@@ -1,5 +1,5 @@
-//! The heartbeat of a log: its modification time, kept fresh while changes are under way. If the
-//! log is never sealed, that time tells the author's changes to files from later ones by others.
+//! The heartbeat of a log: its modification time, kept fresh while changes are under way. If the log
+//! is never sealed, that time separates the job's changes to files from later changes by others.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -20,7 +20,6 @@ const LAST_CHANGE: [Duration; 2] = [Duration::from_millis(300), Duration::from_s
 /// crashed.
 const LAST_DATA: Duration = Duration::from_secs(60);
 
-/// Keeps the modification time of a log fresh.
 pub struct Heartbeat {
     period: Duration,
     next: Instant,
@@ -42,7 +41,7 @@ impl Heartbeat {
     }
 }
 
-/// The time after which the author of a log has changed no file, by its file system's clock.
+/// The time, by the file system's clock, after which the host that wrote `log` has changed no file.
 pub fn last_change(log: &Log, may_be_short: bool) -> i64 {
     let grace = if may_be_short { LAST_DATA } else { LAST_CHANGE[usize::from(!log.is_local)] };
     log.modified.saturating_add(grace.as_nanos() as i64)

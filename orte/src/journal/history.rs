@@ -53,7 +53,7 @@ pub struct File {
     pub is_setting: bool,
     /// Whether the job has begun any change of the file.
     pub is_touched: bool,
-    /// Follows the file's length and modification time.
+    /// Tracks the file's length and modification time, to detect changes by somebody else.
     pub provenance: Provenance<(u64, i64)>,
 }
 
@@ -167,8 +167,7 @@ impl History {
         *self.aliases.get(&file).or(seen).unwrap_or(&file)
     }
 
-    /// Applies [`identify`](Self::identify) to a node that is a file, and returns any other
-    /// unchanged.
+    /// Applies [`identify`](Self::identify) to a file's node, and returns other nodes unchanged.
     pub fn normalize(&self, path: &Path, node: &Node) -> Node {
         match node {
             &Node::File(file) => Node::File(self.identify(path, file)),
@@ -190,7 +189,8 @@ impl History {
         let name = self.names.entry(path.into()).or_insert_with(first);
         name.provenance.begin(at, &before);
         name.has_changed |= before != name.before;
-        // If somebody else has restored the name, an undo destroys nothing of theirs.
+        // If somebody else has put back what the name had at the cut, an undo destroys no work of
+        // theirs.
         name.provenance.changed_by_others &= before != name.before;
     }
 

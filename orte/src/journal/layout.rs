@@ -59,7 +59,7 @@ const KERNEL_SYSTEMS: [u32; 9] = [
 pub enum FileSystem {
     Local,
     Network,
-    /// Its files are the kernel's controls, as in `/proc`, and hold no data.
+    /// The files are the kernel's controls, as in `/proc`, and hold no data.
     Kernel,
 }
 
@@ -92,7 +92,6 @@ pub fn open_mark(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
 }
 
-/// The journal in a job's directory.
 #[derive(Debug, Clone)]
 pub struct Journal {
     pub job: PathBuf,
@@ -167,8 +166,7 @@ impl Journal {
         Ok(fs::read_to_string(self.path.join(FENCE))?.trim().parse().unwrap_or(0))
     }
 
-    /// Forbids hosts that are still in an earlier epoch to change files. Returns the time of that
-    /// by the file system's clock.
+    /// Forbids hosts in an earlier epoch to change files. Returns the file system's present time.
     pub fn raise_fence(&self, epoch: u64) -> io::Result<i64> {
         use std::os::fd::AsFd;
         use std::os::unix::fs::FileExt;

@@ -32,7 +32,6 @@ pub const TERM: Duration = Duration::from_secs(2);
 
 pub const SLOTS: usize = 256;
 pub const SIZE: usize = size_of::<Table>();
-/// What the names of tables end in.
 pub const SUFFIX: &str = ".skein-leases";
 
 /// What a lease allows.
@@ -46,8 +45,7 @@ pub enum Kind {
     Window = 3,
 }
 
-/// Packs a grant: the descriptor in the low 32 bits, then two bits of [`Kind`], then a serial
-/// number.
+/// Packs a grant: the descriptor in the low 32 bits, two bits of [`Kind`], and a serial number.
 pub fn grant(descriptor: i32, kind: Kind, serial: u64) -> u64 {
     u64::from(descriptor as u32) | (kind as u64) << 32 | serial << 34
 }
@@ -69,7 +67,7 @@ pub fn now() -> u64 {
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Slot {
-    /// Zero if there is no lease.
+    /// The lease as `grant` packs it, or zero if there is no lease.
     pub grant: AtomicU64,
     until: AtomicU64,
     /// No write may end after the second offset. A write that starts before the first offset must
@@ -152,7 +150,6 @@ impl Table {
     }
 }
 
-/// A mapping of a table.
 pub struct Mapped(NonNull<Table>);
 
 // SAFETY: a table consists of atomics.

@@ -55,7 +55,7 @@ pub struct Writer {
     last_time: i64,
     /// The stores and directories that have changed since the last sync.
     unsynced: Vec<PathBuf>,
-    /// Whether the buffer or the file has an announcement that is not yet on the disk.
+    /// Whether a record that announces a change has yet to be synced to the disk.
     owes_sync: bool,
     /// What the last [`Record::Synced`] has said.
     is_synced: bool,
@@ -64,8 +64,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// With `is_urgent`, syncs on a local disk are limited to [`SYNC_SHARE`], so as not to slow the
-    /// job.
+    /// With `is_urgent`, syncs on a local disk are limited to [`SYNC_SHARE`], to keep the job fast.
     pub fn new(path: PathBuf, is_urgent: bool) -> Self {
         let next_sync = (is_urgent && FileSystem::is_local(&path)).then(Instant::now);
         Self { path, next_sync, is_synced: true, ..Self::default() }
@@ -102,8 +101,7 @@ impl Writer {
         self.owes_sync = true;
     }
 
-    /// Updates the log's modification time, which tells other hosts that the job may still change
-    /// files.
+    /// Updates the log's modification time, to tell other hosts that the job may still change files.
     pub fn renew(&mut self) {
         self.push(Record::Renewed);
         self.owes_sync |= self.next_sync.is_none();
@@ -179,8 +177,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Syncs a log that has skipped syncs, as soon as the budget allows, and writes what is
-    /// buffered.
+    /// Writes what is buffered, and syncs a log that has skipped syncs if the budget allows that now.
     pub fn catch_up(&mut self) -> io::Result<()> {
         if !self.is_synced && self.next_sync.is_none_or(|at| at <= Instant::now()) {
             self.sync()?;
@@ -203,7 +200,6 @@ impl Writer {
     }
 }
 
-/// A log as it has been read.
 #[derive(Debug)]
 pub struct Log {
     pub path: PathBuf,

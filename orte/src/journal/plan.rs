@@ -42,7 +42,7 @@ impl Source {
     }
 }
 
-/// What gives a file its old contents and state.
+/// The work that gives a file its old contents and state back.
 #[derive(Debug)]
 pub struct Repair {
     pub source: Source,
@@ -188,7 +188,8 @@ impl Planner<'_> {
             let file = history.files.get(&identity).unwrap_or(&unchanged);
             let holder = self.holders.get(&identity).and_then(|names| names.first());
             let name = wanted.get(&identity).or(holder).or(file.paths.last()).cloned();
-            // A file that has had no name since the cut is in the snapshot, if anything needs it.
+            // A file that has had no name since the cut needs no undo: a snapshot stores nameless
+            // files.
             let Some(name) = name else { continue };
             let planned = self.plan_file(identity, file, &name, wanted.contains_key(&identity));
             self.or_obstacle(&name, planned);

@@ -1,5 +1,4 @@
-//! Follows one name or one file through the logs of all hosts, to tell whether somebody else has
-//! changed it.
+//! Follows one name or file through the logs of all hosts, to tell if somebody else has changed it.
 
 /// Records of two hosts that are closer than this, in nanoseconds, may be in the wrong order. That
 /// holds across a cut too, since one host's ranks go on before another host has ended its log.
@@ -8,8 +7,7 @@ const SLACK: i64 = 1_000_000_000;
 /// Where and when a record was written.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
-    /// The index of the record's log, and the index of that host's first log, which identifies the
-    /// host.
+    /// The index of the record's log. `host` is the index of the first log of the same host.
     pub log: usize,
     pub host: usize,
     pub epoch: u64,
@@ -24,8 +22,7 @@ pub struct Provenance<T> {
     outcomes: Vec<(Moment, T)>,
     /// The epoch and the time up to which the job may have made changes whose outcome is unknown.
     unknown_until: Option<(u64, i64)>,
-    /// Whether a change has begun from a state that the job did not produce, so somebody else has made
-    /// it.
+    /// Whether somebody else made a change: one of the job's began from a state that it had not left.
     pub changed_by_others: bool,
 }
 
@@ -73,8 +70,7 @@ impl<T: PartialEq> Provenance<T> {
         self.outcomes.is_empty() || self.outcomes.iter().any(|(_, outcome)| outcome == state)
     }
 
-    /// Whether the job's changes alone explain the state `now`, which came about at the time
-    /// `changed`.
+    /// Whether the job's changes alone explain the state `now`, which arose at the time `changed`.
     pub fn explains(&self, now: &T, changed: i64) -> bool {
         let is_known = self.outcomes.iter().any(|(_, outcome)| outcome == now);
         !self.changed_by_others

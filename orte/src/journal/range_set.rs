@@ -28,7 +28,6 @@ impl RangeSet {
         }
     }
 
-    /// The range that holds `offset`.
     pub fn around(&self, offset: u64) -> Option<Range<u64>> {
         let (&start, &end) = self.0.range(..=offset).next_back()?;
         (offset < end).then_some(start..end)

@@ -84,7 +84,7 @@ impl From<Status> for State {
     }
 }
 
-/// The device of a file system that only the author's host has, or `None` for a shared one.
+/// The device of a file system that is local to the log's host, or `None` for a shared one.
 pub type Volume = Option<u64>;
 
 /// One fact in a log. A record that announces a change is written before the change, which may then

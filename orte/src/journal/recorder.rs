@@ -25,7 +25,6 @@ const AHEAD: u64 = 8 << 20;
 /// The number of the store (a data file beside the log) that holds the saved pieces.
 const PIECES: u32 = 0;
 
-/// What is about to happen to a name.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum NameChange {
     /// The name gets a new, empty file.
@@ -50,7 +49,7 @@ struct Tracked {
     is_local: bool,
     /// The ranges that may be written without saving anything more.
     free: RangeSet,
-    /// How many changes are under way, and whether the log shows it as changing.
+    /// How many changes are under way, and whether the log shows the file as changing.
     users: u32,
     is_changing: bool,
 }
@@ -93,7 +92,7 @@ pub struct Recorder {
     systems: HashMap<u64, FileSystem>,
     /// The most bytes that are copied in one epoch.
     pub limit: u64,
-    /// The files that have lost a name and may have another, each with a path near that.
+    /// The files that have lost a name and may have another, each with a path to search from.
     pub unlinked: HashMap<Identity, PathBuf>,
     /// For each file on a network file system that has lost one of several names, how many are
     /// left. Its link count does not tell, since NFS only hides a deleted name while the file is in
@@ -223,8 +222,7 @@ impl Recorder {
         }
     }
 
-    /// Updates `names_left` for a change, and returns `status` with the link count before the
-    /// change.
+    /// Updates `names_left` for a change, and returns `status` with the earlier link count.
     fn count_names(&mut self, status: Status, how: NameChange) -> Status {
         let (file, is_network) =
             (status.identity(), self.systems.get(&status.system) == Some(&FileSystem::Network));
@@ -265,8 +263,7 @@ impl Recorder {
         self.log.announce(Record::Kept { file, store: None, state: status.into(), links });
     }
 
-    /// Links or copies a file that is about to lose a name into a store, and returns the store's
-    /// path.
+    /// Links or copies a file that is about to lose a name into a store, and returns that path.
     pub fn keep(&mut self, path: &Path, status: Status) -> io::Result<PathBuf> {
         let file = status.identity();
         if !self.epoch.kept.contains_key(&file) {
@@ -424,8 +421,7 @@ impl Recorder {
         self.epoch.files.entry(file).and_modify(|tracked| tracked.users += 1);
     }
 
-    /// Counts one change of `file` as over. The file's state is recorded later, in case more
-    /// follow.
+    /// Counts one change of `file` as over. Its state is recorded later, in case more changes follow.
     pub fn end_change(&mut self, file: Identity) {
         if let Some(tracked) = self.epoch.files.get_mut(&file) {
             tracked.users -= 1;
@@ -435,8 +431,8 @@ impl Recorder {
         }
     }
 
-    /// Records the state of a file that has no change under way. `handle` is one more path to look
-    /// for it at.
+    /// Records the state of a file that has no change under way. `handle` is one more path to the
+    /// file.
     pub fn record_outcome(&mut self, file: Identity, handle: Option<&Path>) {
         let Some(tracked) =
             self.epoch.files.get_mut(&file).filter(|_| self.epoch.idle.remove(&file))

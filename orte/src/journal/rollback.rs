@@ -30,7 +30,8 @@ pub struct Checked {
     /// The directories that have lost an entry.
     emptied: HashSet<PathBuf>,
     keep: Vec<PathBuf>,
-    /// A message for each file that a lenient plan leaves as it is.
+    /// A message for each file that cannot be undone, and that a *lenient* plan (one for a program
+    /// that saves named state) leaves as it is.
     pub notices: Vec<String>,
 }
 
@@ -111,7 +112,6 @@ fn out_of_reach(history: &History, host: &str) -> Vec<Obstacle> {
     names.map(|(path, _)| path).chain(files).map(obstacle).collect()
 }
 
-/// Carries out this host's part of a rollback.
 pub struct Rollback<'a> {
     pub spec: &'a RollbackSpec,
 }
@@ -121,15 +121,14 @@ impl Rollback<'_> {
         Journal::of(self.spec.job.as_ref())
     }
 
-    /// Forbids the hosts of earlier epochs to change files, and waits until their leases have
-    /// ended.
+    /// Forbids the hosts of earlier epochs to change files, and waits for their leases to end.
     fn fence(&self, epoch: u64) -> io::Result<()> {
         let (journal, longest_wait) = (self.journal(), lease::TERM + LAST_WRITE);
         if !journal.exists() {
             return Ok(());
         }
         let (raised, began) = (journal.raise_fence(epoch)?, std::time::Instant::now());
-        // A log that cannot be read is for the check to report.
+        // A log that cannot be read is skipped here, since the check reports it.
         let mut logs = Log::since(&journal, self.spec.cut).unwrap_or_default();
         loop {
             let lapsed =

@@ -33,8 +33,7 @@ impl Job {
         Self { top, journal, file }
     }
 
-    /// A job that has overwritten and extended its file in epoch 1, and has not recorded the
-    /// outcome.
+    /// A job that has overwritten and extended its file in epoch 1, without recording the outcome.
     fn new() -> Self {
         let this = Self::idle();
         let mut recorder = this.recorder(1);
@@ -55,8 +54,8 @@ impl Job {
         Recorder::new(self.journal.clone(), writer, u64::MAX).unwrap()
     }
 
-    /// Rewrites the log of epoch 1 as another host's, with `more` added and `change` applied to
-    /// all.
+    /// Rewrites the log of epoch 1 as another host's, adds `more`, and applies `change` to each
+    /// record.
     fn rewrite_log(&self, change: impl Fn(&mut Record), more: &[Record]) {
         let path = log::path_of(&self.journal, 1, "host");
         let Log { mut entries, .. } = Log::read(&path, 1).unwrap().unwrap();

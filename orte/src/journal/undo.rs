@@ -26,12 +26,10 @@ const SET_ASIDE_WHOLE: u64 = 64 << 20;
 struct Undo<'a> {
     plan: &'a Plan,
     recorder: &'a mut Recorder,
-    /// The directory that receives what the undo would destroy, and the paths in it that need a
-    /// sync.
+    /// The directory for what the undo would destroy, and the paths in it that need a sync.
     aside: &'a Path,
     unsynced: BTreeSet<PathBuf>,
-    /// For each name that is to get a file back, the file and the temporary name that it waits
-    /// under.
+    /// For each name that is to get a file back, the file and its temporary name.
     staged: BTreeMap<&'a Path, (Identity, PathBuf)>,
     /// The names whose change has been announced.
     announced: Vec<PathBuf>,
@@ -47,8 +45,7 @@ fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// Carries out `plan`, and returns whether anything has been set aside in `aside`. An error names
-/// the file.
+/// Carries out `plan`, and returns whether anything was set aside in `aside`. Errors name the file.
 pub fn carry_out(plan: &Plan, recorder: &mut Recorder, aside: &Path) -> io::Result<bool> {
     let (unsynced, staged, announced, modes) = Default::default();
     let mut undo = Undo { plan, recorder, aside, unsynced, staged, announced, modes };
@@ -164,7 +161,6 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    /// Announces every change of a name.
     fn prepare_names(&mut self) -> io::Result<()> {
         let (plan, unique) = (self.plan, log::new_name()?);
         for (path, ChangedName { before, .. }) in &plan.names {
@@ -196,7 +192,7 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
-    /// Keeps and sets aside what is to be deleted.
+    /// Saves a file that the undo will delete in the journal, and sets it aside for the user.
     fn preserve(&mut self, path: &Path, now: &Node) -> io::Result<()> {
         match now {
             Node::File(file) if !self.plan.lasting.contains(file) => {

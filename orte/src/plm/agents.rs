@@ -23,8 +23,8 @@ const KEPT_ERROR_BYTES: usize = 16 << 10;
 struct Agent {
     daemons: Vec<u32>,
     program: String,
-    /// This stays open, since its closing tells a daemon that has not reached the head yet to give
-    /// up.
+    /// The agent's standard input. It is kept open, because a daemon that has not reached the head
+    /// yet gives up when it closes.
     input: Option<Arc<PipeWriter>>,
     errors: Option<Watched<PipeReader>>,
     said: Vec<u8>,
@@ -108,7 +108,7 @@ impl Agents {
         agents.any(|agent| memchr::memmem::find(&agent.said, line.trim_end().as_bytes()).is_some())
     }
 
-    /// Stops the agents until they are dismissed.
+    /// Stops the agents with SIGSTOP, until `dismiss` continues them.
     pub fn freeze(&self) {
         self.signal(Signal::SIGSTOP);
     }

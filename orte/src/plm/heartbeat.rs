@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-/// A peer that is not heard for this many beats is lost.
+/// A peer that sends nothing for this many beats counts as lost.
 pub const BEATS: u32 = 25;
 
 #[derive(Debug)]

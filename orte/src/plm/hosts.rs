@@ -55,7 +55,7 @@ impl<'a> Hosts<'a> {
         })
     }
 
-    /// Replaces what this host's ranks are told of it.
+    /// Replaces the host-specific environment variables that this host's ranks get.
     pub fn set_variables(&mut self, variables: HostVariables) {
         self.local.variables = variables;
     }
@@ -86,8 +86,7 @@ impl<'a> Hosts<'a> {
         }
     }
 
-    /// Sends a command for certain ranks once to each host that has one, and any other to all
-    /// hosts.
+    /// Sends a command that names ranks to the hosts of those ranks, and any other to all hosts.
     pub fn route(&mut self, mut command: Command) {
         if let Some(remote) = &mut self.remote {
             if let Some(ranks) = addressees(&mut command).map(std::mem::take) {
@@ -107,7 +106,7 @@ impl<'a> Hosts<'a> {
         self.local.on_command(command);
     }
 
-    /// What the nodes have said. In a job with other hosts, a failure names its node.
+    /// Takes the nodes' events. In a job with other hosts, a failure's message names its node.
     pub fn take_events(&mut self) -> Vec<(u32, Event)> {
         let here = self.here.unwrap_or_default();
         let mut events: Vec<_> = self.local.take_events().into_iter().map(|e| (here, e)).collect();

@@ -1,5 +1,5 @@
-//! How a daemon gets its ticket if its launcher passes no standard input. Its command line has an
-//! *invitation*, which holds no secret. Knows nothing of what a ticket says.
+//! How a daemon gets its ticket (the job's key and the head's address) if its launcher passes no
+//! standard input. The daemon's command line then has an *invitation*, which holds no secret.
 //!
 //! The daemon makes a key pair, and sends the public key to the head's [`TicketServer`]. Anybody
 //! could do that, so the daemon also writes the key where only its user can: in a file that the
@@ -32,7 +32,6 @@ pub const FLAG: &str = "--invitation";
 const TICKET_SERVER: u32 = 0;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a command line tells a daemon.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Invitation {
     job: JobId,
@@ -67,7 +66,8 @@ impl Invitation {
         [FLAG.into(), number.to_string(), to_word(self)]
     }
 
-    /// The line that vouches for a claim.
+    /// The *voucher* of a claim: the line that the daemon writes to prove that our user made the
+    /// claim.
     fn voucher(&self, claim: &Claim) -> String {
         format!("skein-orted-key {}\n", to_word(&(self.head, claim)))
     }

@@ -80,7 +80,7 @@ pub fn shares(map: &Map, first: u32) -> BTreeMap<u32, Vec<Process>> {
     shares
 }
 
-/// `mpirun`'s own variables, as the parameters, the job's flags and the program's change them.
+/// A program's environment: `mpirun`'s own, changed by the parameters, the job's flags and its own.
 fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -> Variables {
     let mut variables = Variables::new();
     match (&job.only, &app.environment.only) {
@@ -102,7 +102,7 @@ fn inherit(own: &Variables, job: &Environment, app: &App, settings: &Settings) -
     variables
 }
 
-/// What the parameters and flags export, weakest first.
+/// The entries that the parameters and flags export. A later entry overrides an earlier one.
 fn exports<'a>(
     job: &'a Environment,
     app: &'a App,
@@ -112,7 +112,7 @@ fn exports<'a>(
     settings.exports().map(OsStr::new).chain(flags)
 }
 
-/// The names that are exported with a value of the user's, or left out.
+/// The variables that the user has set or excluded, which a host's own values must not override.
 fn pinned(job: &Environment, app: &App, settings: &Settings) -> Vec<OsString> {
     let name = |entry: &OsStr| match split_assignment(entry) {
         (name, Some(_)) => Some(name.into()),

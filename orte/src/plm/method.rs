@@ -47,15 +47,15 @@ pub fn choose(
 ) -> Result<Vec<Method>> {
     if uses_srun(settings, scheduler) {
         let extra = slurm_arguments(settings)?;
-        // GPUs are asked for first. Slurm refuses that if a node has none, or the job has only
-        // shares.
+        // The first method asks for the GPUs. Slurm refuses that if a node has none, or if the job
+        // has only shares of GPUs, so the second method does not ask.
         let with_gpus = slurm::all_gpus().map(|gpus| [gpus, extra.clone()].concat());
         return Ok(with_gpus.into_iter().chain([extra]).map(Method::Slurm).collect());
     }
-    // Two names of one component: naming either chooses it, and excluding either rules it out.
+    // These names mean one component: naming either chooses it, and excluding either rules it out.
     let names = ["rsh", "ssh"];
     let is_demanded = names.iter().any(|name| settings.plm.demands(name));
-    // The names of Open MPI's components for PBS and LSF ask for what is the default here.
+    // `tm` and `lsf`, Open MPI's components for PBS and LSF, select the scheduler's own agent.
     let wants_native = ["tm", "lsf"].iter().any(|name| settings.plm.demands(name));
     if !is_demanded && !wants_native && !names.iter().all(|name| settings.plm.allows(name)) {
         return Err(error!(
@@ -145,12 +145,10 @@ pub fn calls(
     }
 }
 
-/// Whether `srun` starts the daemons.
 pub fn uses_srun(settings: &Settings, scheduler: Option<Scheduler>) -> bool {
     scheduler == Some(Scheduler::Slurm) && settings.plm.allows("slurm")
 }
 
-/// The user's arguments for `srun`.
 pub fn slurm_arguments(settings: &Settings) -> Result<Vec<String>> {
     words("plm_slurm_args", &settings.plm_slurm_args)
 }

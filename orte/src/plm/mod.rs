@@ -29,7 +29,6 @@ use crate::sys::topology::Topology;
 /// How long a launcher such as ssh gets to exit after its daemon has.
 pub const LAUNCHER_EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The inputs that a job is launched from.
 pub struct Plan<'a> {
     pub options: &'a Options,
     pub settings: &'a Settings,

@@ -76,7 +76,6 @@ impl Remote {
         })
     }
 
-    /// Starts the daemons of these nodes.
     pub fn start_daemons(&mut self, allocation: &Allocation, nodes: &[usize]) -> Result<()> {
         let login = |&node: &usize| method::login(node as u32 + 1, &allocation.nodes[node]);
         self.daemons.start_daemons(nodes.iter().map(login).collect::<Result<_>>()?);

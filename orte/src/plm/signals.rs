@@ -25,7 +25,7 @@ use crate::error;
 use crate::proto::frame;
 use crate::sys::{self, host_variables};
 
-/// Tells the front that there is a new table. Other processes ignore it.
+/// The head sends this signal to tell the front of a new table of ranks. By default it is ignored.
 const NEW_TABLE: Signal = Signal::SIGURG;
 
 /// The signals that end the job if `mpirun` gets them.
@@ -40,7 +40,6 @@ const USUAL: [Signal; 14] = {
     ]
 };
 
-/// What a job does with signals.
 #[derive(Debug, Clone, Copy)]
 pub struct SignalPolicy {
     pub forwarded: SigSet,
@@ -75,7 +74,7 @@ impl SignalPolicy {
     }
 }
 
-/// The signals to pass on, with those of the user's `list`.
+/// The signals to forward to the ranks: the usual ones, and those in the user's `list`.
 fn forwarded(list: &str) -> Result<SigSet> {
     use Signal::{SIGCHLD, SIGKILL, SIGPIPE, SIGSTOP, SIGTTIN, SIGTTOU};
     if list.trim().eq_ignore_ascii_case("none") {

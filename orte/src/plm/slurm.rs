@@ -15,8 +15,8 @@ const STEP_OPTIONS: &str = "SLURM_CPUS_PER_* SRUN_CPUS_PER_TASK SLURM_TRES_* SLU
     SLURM_DIST_PLANESIZE SLURM_HOSTFILE SLURM_ARBITRARY_NODELIST SLURM_BCAST SLURM_LABELIO \
     SLURM_STDOUTMODE SLURM_STDERRMODE SRUN_OUTPUT SRUN_ERROR SLURM_WAIT SLURM_STEP_GPUS";
 
-/// What a daemon may need in order to start. Slurm sends a step's environment in the clear, so all
-/// else reaches the ranks only by the control channel. It adds its own `SLURM_` variables itself.
+/// The variables that a daemon may need to start. Slurm sends a step's environment in the clear, so
+/// all others reach the ranks by the control channel. Slurm adds its own `SLURM_` variables.
 const EXPORTED: &str = "PATH LD_LIBRARY_PATH HOME USER LOGNAME LANG LC_* TZ TMPDIR TMP XDG_* \
     KRB5CCNAME IBV_* RDMAV_* MLX4_* MLX5_* APPTAINER_BIND* SINGULARITY_BIND*";
 

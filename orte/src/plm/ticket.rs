@@ -1,8 +1,8 @@
 //! How a daemon learns who it is and where the head listens, and how it reports an error before it
 //! has reached the head. Knows nothing of ssh or Slurm.
 //!
-//! A launcher runs `/bin/sh` with a script on its standard input. So no login shell parses a path of
-//! ours, and no command line shows the key. One that passes no input needs an `invitation`.
+//! A launcher runs `/bin/sh` with a script on its standard input, so no login shell parses our
+//! paths, and no command line shows the key. A launcher that passes no input needs an `invitation`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -33,7 +33,7 @@ pub struct Ticket {
     pub head: String,
     /// How long either end may be silent.
     pub silence: Duration,
-    /// The parameters that do not come from a host's own files, weakest first.
+    /// The parameters that do not come from a host's own files. A later one overrides an earlier one.
     pub parameters: Vec<(String, String)>,
     /// The daemon's command.
     pub orted: Vec<OsString>,
@@ -113,7 +113,7 @@ pub fn error_line(number: u32, why: impl std::fmt::Display) -> String {
     format!("{MARK}{number}: {why}\n")
 }
 
-/// The daemon's number and reason in the first such line of a launcher's output.
+/// Finds the first `error_line` in a launcher's output, and returns its daemon's number and reason.
 pub fn find_error_line(said: &str) -> Option<(u32, &str)> {
     said.lines().find_map(|line| {
         let (number, why) = line.split_once(MARK)?.1.split_once(": ")?;
@@ -121,7 +121,7 @@ pub fn find_error_line(said: &str) -> Option<(u32, &str)> {
     })
 }
 
-/// One word for `sh`, whatever bytes it holds.
+/// Quotes any bytes as one word for `sh`.
 pub fn quoted(word: &OsStr) -> Vec<u8> {
     let pieces: Vec<_> = word.as_bytes().split(|&byte| byte == b'\'').collect();
     [b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat()

@@ -25,7 +25,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// `None` if the job takes no snapshots.
+    /// Checks the snapshot settings, and returns `None` if the job takes no snapshots.
     pub fn new(options: &Options, settings: &Settings) -> Result<Option<Self>> {
         let period = settings.snapc_base_period.as_deref().map(cli::seconds).transpose();
         let period = period.map_err(|error| error.at("--checkpoint-every"))?.flatten();

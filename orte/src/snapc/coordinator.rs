@@ -4,11 +4,11 @@
 //! One snapshot is under way at a time. It begins once every rank has entered, and is committed or
 //! abandoned once every rank has reported. The store has at most one task.
 //!
-//! Programs that name their state enter by themselves, once rank 0 has heard that a snapshot is
-//! due. All others are stopped, and the machine counts their votes.
+//! Programs that save named state enter a snapshot by themselves, once rank 0 is told that one is due.
+//! Other programs are saved whole: their ranks are stopped, and vote on whether that can go on.
 //!
-//! Each snapshot has a *cut*: a moment at which no rank's program runs. The hosts hear of it before
-//! the ranks are let go, and the snapshot is committed only when all of them have answered.
+//! Each snapshot has a *cut*: a moment at which no rank's program runs. The hosts are told of the
+//! cut before the ranks resume, and the snapshot is committed only when all hosts have answered.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// The first wait before retrying a stop that found a rank busy. It doubles, up to `RETRY / 4`.
 const BUSY: Duration = Duration::from_millis(1);
 
-/// Work for the store. Each gets one [`Outcome`].
+/// Work for the thread that stores snapshots. Each task is answered by one [`Outcome`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Task {
     Begin,
@@ -85,7 +85,6 @@ enum Phase {
     Discarding,
 }
 
-/// The cut of the snapshot under way.
 #[derive(Debug)]
 struct Cut {
     number: u64,
@@ -106,16 +105,16 @@ struct Attempt {
     leaving: Vec<u32>,
     said_hello: BTreeSet<u32>,
     entered: BTreeSet<u32>,
-    /// Whether rank 0 is there to hear that a snapshot is due, and whether it has heard.
+    /// Whether rank 0 can be told that a snapshot is due, and whether it has been told.
     listens: bool,
     told: bool,
-    /// Whether the ranks wait to hear what has become of the last snapshot.
+    /// Whether the ranks are blocked until they learn the outcome of the last snapshot.
     held: bool,
-    /// When the period ends.
+    /// When the next periodic snapshot is due.
     next: Option<Duration>,
     /// When a signal's snapshot may be tried again.
     pause: Duration,
-    /// The ranks whose processes can be saved, and whether any names its state instead.
+    /// The ranks that can be saved whole, and whether any rank saves named state instead.
     stoppable: BTreeSet<u32>,
     names: bool,
     /// During a stop, the votes of its present step.
@@ -168,12 +167,12 @@ impl Coordinator {
         self.number
     }
 
-    /// The ranks of this attempt run on these nodes.
+    /// Records the nodes on which the ranks of this attempt run.
     pub fn place(&mut self, nodes: impl IntoIterator<Item = u32>) {
         self.attempt.nodes = nodes.into_iter().collect();
     }
 
-    /// Later cuts get higher numbers than `used`.
+    /// Makes sure that later cuts get higher numbers than `used`.
     pub fn number_cuts_after(&mut self, used: u64) {
         self.last_cut = self.last_cut.max(used);
     }
@@ -189,7 +188,7 @@ impl Coordinator {
         self.last_cut
     }
 
-    /// A node has done all that a cut asks of it, or says why it could not.
+    /// Notes that a node has done its part of a cut, or why it could not.
     pub fn on_cut_done(
         &mut self,
         node: u32,
@@ -277,7 +276,7 @@ impl Coordinator {
         }
     }
 
-    /// A tool asks for a snapshot, and with `term` for the job's end after it.
+    /// Notes that a tool asks for a snapshot, and with `term` for the job's end after it.
     pub fn on_request(&mut self, tool: u64, term: bool) {
         if self.closed {
             let answer = Answer::Failed("the job is ending".into());
@@ -288,12 +287,12 @@ impl Coordinator {
         self.actions.push(Action::Answer(tool, Answer::Reached(Stage::Requested)));
     }
 
-    /// Makes a snapshot due.
     pub fn request_snapshot(&mut self) {
         self.waiting.is_needed = true;
     }
 
-    /// A signal asks for a snapshot and the job's end. Returns false if a signal has asked before.
+    /// Notes that a signal asks for a snapshot and the job's end. Returns false if one has asked
+    /// before.
     pub fn on_signal(&mut self, signal: i32) -> bool {
         self.signal.replace(signal).is_none()
     }
@@ -372,8 +371,8 @@ impl Coordinator {
         self.begin(now);
     }
 
-    /// Only a rank's first program takes part, since a restart would give a later one's state to
-    /// it.
+    /// Lets only a rank's first MPI program take part in snapshots, since a restart would give the
+    /// state of a later program to the first.
     fn on_hello(&mut self, rank: u32, now: Duration) {
         let is_first = self.attempt.said_hello.insert(rank);
         let order = if is_first { Order::Proceed } else { Order::Skip };
@@ -432,7 +431,7 @@ impl Coordinator {
         self.attempt.cut.as_ref().is_some_and(|cut| !cut.awaited.is_empty())
     }
 
-    /// Answers the ranks that wait to leave, if they may.
+    /// Lets the ranks that wait to finalize go on, once every host has answered the cut.
     fn release_leavers(&mut self) {
         if !self.awaits_hosts() && !self.attempt.leaving.is_empty() {
             let ranks = std::mem::take(&mut self.attempt.leaving);

@@ -154,7 +154,7 @@ impl Snapshots {
         let store_thread = StoreThread::start(&self.reactor, directory)
             .map_err(|error| error!("cannot take snapshots: {error}"))?;
         self.store_thread = Some(store_thread);
-        // Skip a number, which a launch that recorded nothing has used without leaving a trace.
+        // Skip one number, since an earlier launch that recorded nothing may have used it.
         let used = |job| cut::last(job).max(Journal::of(job).last_epoch()) + 1;
         let resumed = self.global.as_deref().filter(|_| self.newest.is_some());
         self.coordinator.number_cuts_after(resumed.map_or(0, used));
@@ -162,7 +162,7 @@ impl Snapshots {
     }
 
     /// Has `addition` write into the snapshot of the last cut, on the store's thread and before the
-    /// commit. Call it before the last node's answer is passed on.
+    /// commit. Call this before the coordinator gets the last node's answer to the cut.
     pub fn add(&mut self, addition: Addition) {
         self.additions.push(addition);
     }

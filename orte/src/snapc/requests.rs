@@ -10,7 +10,8 @@ use crate::reactor::{Interest, Reactor, Watched};
 use crate::sys::{is_own_user, tool_socket};
 
 const SOCKET_NAME: &str = "skein-mpirun";
-/// The protocol's version. In every version it begins a question, and `Failed` is the first answer.
+/// The protocol's version. So that any two releases can report a mismatch, a question always begins
+/// with this number, and `Failed` is always the first variant of an answer.
 const VERSION: u32 = 1;
 const QUESTION_LIMIT: usize = 256;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::proto::snapc::RANK_PROGRAM;
 use crate::sstore;
 
-/// A local reference that stands for each rank's own.
+/// A pattern for the name of a rank's local snapshot, in which each rank fills in its own number.
 pub const OWN_REFERENCE: &str = "opal_snapshot_%d.ckpt";
 
 /// The command line with which the user resumes the job in the directory `global`.

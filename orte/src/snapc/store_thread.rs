@@ -15,7 +15,6 @@ use crate::sstore::cut;
 use crate::sstore::installation::Installation;
 use crate::sstore::{self, CRS_WHOLE, Description, Global, Local, Pending, Snapshot, finished};
 
-/// Where a job's snapshots go.
 pub enum JobDirectory {
     /// A directory that is yet to be made. If that fails at the launch, each snapshot tries again.
     /// Unless the user has named it, it is named after `pid`, the process id that the user sees.
@@ -28,7 +27,7 @@ pub enum JobDirectory {
     Open(Box<Global>),
 }
 
-/// What is written into a sequence directory before its manifest.
+/// A function that writes further files into a snapshot's directory, before the manifest is written.
 pub type Addition = Box<dyn FnOnce(&Path) -> Result<()> + Send>;
 
 impl JobDirectory {
@@ -75,7 +74,8 @@ impl JobDirectory {
     /// Marks the job if it `has_finished`, and removes a directory that nobody will need.
     fn close(self, has_finished: bool) -> Result<()> {
         let Self::Open(store) = self else { return Ok(()) };
-        // A job without a snapshot needs the mark only to hide an older job from a restart.
+        // A job without a snapshot is marked as finished only so that `ompi-restart` does not
+        // resume an older job of the same checkpoint directory.
         let hides = || store.path().parent().is_some_and(|base| !sstore::jobs(base).is_empty());
         if store.is_disposable() && !(has_finished && hides()) {
             store.dispose();

@@ -80,7 +80,7 @@ fn find(words: &[OsString]) -> Result<(u32, PathBuf)> {
     let named = std::path::absolute(Path::new(location).join(metadata));
     let named = named.map_err(|error| error!("-l: {error}"))?;
     let named = named.parent().unwrap_or(&named);
-    // After a fault, `mpirun` names a later snapshot of the job. Ours may be pruned by then.
+    // After a fault, `mpirun` names a later snapshot, since the one in our arguments may be pruned.
     let later = env::var_os(RESTORE_VARIABLE).map(PathBuf::from);
     Ok((rank, later.filter(|later| later.parent() == named.parent()).unwrap_or(named.into())))
 }

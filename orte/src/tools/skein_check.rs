@@ -43,7 +43,7 @@ const ENTRY: &CStr = c"skein_check_rank";
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 pub struct Limits {
-    /// With how many other hosts each is paired, at most.
+    /// The most other hosts that each host is paired with.
     pub rounds: u32,
     /// The time after which no round begins.
     pub seconds: u32,
@@ -59,7 +59,7 @@ impl Default for Limits {
     }
 }
 
-/// A command line, sorted by who reads it.
+/// A command line, split into the check's own flags and those for `mpirun`.
 #[derive(Debug, Default)]
 struct Request {
     query: Option<&'static str>,

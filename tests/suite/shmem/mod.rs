@@ -69,7 +69,7 @@ fn over_tcp(pes: usize) -> Result<Job> {
     oshrun(pes)?.args(TCP).isolated()
 }
 
-/// For each PE of `shmem/memory.c`, an `x` for those that it maps and a `-` for the others.
+/// Checks which PEs each PE of `shmem/memory.c` has mapped: `maps` has `x` for those, `-` for others.
 fn check_maps(outcome: &Outcome, what: &str, maps: &[&str]) -> Result<()> {
     maps.iter().enumerate().try_for_each(|(pe, map)| {
         let line = format!("PE {pe} maps {what} {map}\n");

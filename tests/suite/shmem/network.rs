@@ -74,7 +74,7 @@ fn totals_stay_exact_while_connections_are_reset() -> Result<()> {
     contending(&text)?.on_cluster()?.run()?.passed(5)
 }
 
-/// The lab sees to it that nothing is left on any host.
+/// The lab itself checks that no process is left on any host.
 fn a_pe_out_of_reach_is_named() -> Result<()> {
     let text = r#"
         for host in node1 node2; do
@@ -89,7 +89,7 @@ fn a_pe_out_of_reach_is_named() -> Result<()> {
     outcome.failed_saying(&["rank 0 on node1", "rank 1 on node2", "10.77.0.", ":5000"])
 }
 
-/// Verbs pins the whole heap, so it is a small one.
+/// The verbs transport pins the whole symmetric heap, so these jobs get a small heap.
 fn over_verbs(job: Job) -> Result<Job> {
     let job = job.env("OMPI_MCA_btl", "openib,self").env("SHMEM_SYMMETRIC_SIZE", "8M");
     job.timeout(600).in_verbs_vm()
@@ -116,7 +116,7 @@ fn the_second_endpoint_carries_the_same_answers() -> Result<()> {
     verbs_jobs(&["rma", "contention", "progress"], 1, "1")
 }
 
-/// First the only link goes and comes back. Then one of two goes for good.
+/// First the only link goes down and comes back. Then one of two links goes down for good.
 fn totals_stay_exact_while_a_link_goes_down() -> Result<()> {
     let text = "
         start across 1 1

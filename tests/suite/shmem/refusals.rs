@@ -72,7 +72,7 @@ fn bad_call(case: &str, words: &[&str]) -> Result<()> {
     })
 }
 
-/// One of the others waits in the library, and one outside it.
+/// When one PE calls `shmem_global_exit`, another waits inside the library, and a third outside it.
 fn global_exit_ends_every_pe_with_its_status() -> Result<()> {
     for flags in [&[][..], &TCP] {
         for status in [7, 0] {
@@ -90,7 +90,7 @@ fn heap(variable: &str, value: &str, expected: &str, bytes: usize) -> Result<Out
     job.env(variable, value).run()
 }
 
-/// The standard has a fraction rounded up, and whatever follows the unit ignored.
+/// The standard says that a fraction is rounded up, and that any text after the unit is ignored.
 fn the_heap_has_the_size_that_was_asked_for() -> Result<()> {
     for (variable, value, bytes) in [
         ("SHMEM_SYMMETRIC_SIZE", "3000000", 3_000_000),

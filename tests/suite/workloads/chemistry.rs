@@ -11,7 +11,7 @@ use super::{Place, all, placed_trials, run};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = placed_trials("nwchem", nwchem);
-    // Its environment takes 3 GB, so it is not in the sample.
+    // CP2K's environment takes 3 GB, so only `cargo xtask workloads` runs it.
     if all() {
         trials.extend(placed_trials("cp2k", cp2k));
     }

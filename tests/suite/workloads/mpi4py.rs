@@ -44,7 +44,7 @@ fn wheel_across_three_hosts() -> Result<()> {
 }
 
 fn built_for_the_standard_abi() -> Result<()> {
-    // Without optimisation it compiles in a fraction of the time.
+    // Without optimisation, mpi4py compiles in a fraction of the time.
     const BUILD: &str = r#"cp -r "$1" source && cd source
         MPI4PY_BUILD_MPICC=mpicc_abi CFLAGS='-O0 -g0' python3 -m pip install --quiet --no-index \
             --disable-pip-version-check --no-build-isolation --no-deps --no-cache-dir --target "$2" .

@@ -38,8 +38,8 @@ fn job(text: &str, input: &str) -> Result<Job> {
     script(&[PRELUDE, text].concat(), input)?.timeout(600).isolated()
 }
 
-/// It rewrites its database in place. The database has dates in it, so a second job reads it back.
-/// Its ranks take work as they become free, so even undisturbed runs differ in their last digits.
+/// NWChem rewrites its database in place. The database has dates in it, so a second job reads it back.
+/// The ranks take work as they become free, so even undisturbed runs differ in their last digits.
 fn nwchem() -> Result<()> {
     let text = r#"
         # near A B: the files have the same words, but for the last places of their numbers.

@@ -20,8 +20,8 @@ const FAMILIES: [(&str, &str); 5] = [
 
 const SAMPLE: [&str; 7] = ["xdlu", "xsqr", "xcgblu", "xdinv", "xdtrd", "xdsyevr", "PBLAS/dpb3tst"];
 
-/// In ScaLAPACK 2.2.1 these branch on a `REAL` that they never set, `EST` in `PSGERFS` and
-/// `PSPORFS`. If half of an address lies there, the ranks disagree unless their addresses are alike.
+/// In ScaLAPACK 2.2.1 these testers branch on a `REAL` that they never set, `EST` in `PSGERFS` and
+/// `PSPORFS`. It may hold half of an address, so the ranks agree only if their addresses are alike.
 const NEED_FIXED_ADDRESSES: [&str; 2] = ["xslu", "xsllt"];
 
 pub fn trials() -> Vec<Trial> {
@@ -48,7 +48,7 @@ fn xdlu_across_three_hosts() -> Result<()> {
 fn passes(tester: &str, place: Place) -> Result<()> {
     let outcome = run(tester, place)?;
     if tester.starts_with("BLACS/") {
-        // Their last check is that BLACS_ABORT ends the job.
+        // The last check of the BLACS testers is that BLACS_ABORT ends the job.
         outcome.exited(255)?;
         outcome.check(outcome.stdout.contains("final auxiliary test"), "its last check")?;
     } else {

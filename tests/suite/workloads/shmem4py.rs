@@ -30,7 +30,7 @@ assert shmem.atomic_fetch(ranks, 1 - MPI.COMM_WORLD.rank) == shmem.n_pes() == 2
 shmem.barrier_all()
 ";
 
-/// One test, because the build takes longer than all the runs.
+/// All the runs are one test, because the build takes longer than they do together.
 fn builds_and_passes_on_1_2_and_4_pes() -> Result<()> {
     let package = Package::Shmem4py.prefix()?;
     let (source, built) = (package.join("source"), TempDir::new()?);

@@ -42,7 +42,7 @@ use crate::{error, sys};
 /// A job that this process has joined.
 pub struct Session {
     server: Server,
-    /// Never held in a barrier.
+    /// This lock is never held during a barrier, so that `get` can go on meanwhile.
     cache: Mutex<Cache>,
     _mark: Option<Held<File>>,
 }

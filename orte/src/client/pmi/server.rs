@@ -17,7 +17,7 @@ use crate::util::lock;
 
 /// How long a request that depends on no other rank may go unanswered.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
-/// The most ranks that we believe a job to have.
+/// The largest job size that we accept from a server.
 const SIZE_LIMIT: i64 = 1 << 24;
 /// The longest value that we put. With the longest names, the request fits a line of 1024 bytes.
 const VALUE_LIMIT: usize = 640;
@@ -27,8 +27,7 @@ const NAME_LIMIT: usize = 256;
 pub enum Identity {
     /// The launcher has set `PMI_FD`. Only Slurm also names the job.
     Given { rank: i64, size: i64, job: Option<String> },
-    /// The launcher has set `PMI_PORT`, and the server gives the rank and the size for this
-    /// `PMI_ID`.
+    /// The launcher has set `PMI_PORT`. The server gives the rank and size for this `PMI_ID`.
     Ticket(i64),
 }
 

@@ -20,7 +20,7 @@ pub fn load(chosen: Option<&str>) -> Result<Functions, String> {
     }
 }
 
-/// The library of the nearest ancestor that has one. Open MPI's is seldom where the loader looks.
+/// The `libpmix` that the nearest ancestor has mapped. Open MPI's is seldom on the loader's path.
 fn launchers_library() -> Option<PathBuf> {
     let is_pmix = |path: &Path| {
         path.file_name().is_some_and(|name| name.as_bytes().starts_with(SONAME.as_bytes()))

@@ -35,7 +35,7 @@ pub struct Session {
     server: Server,
     /// How many programs have joined as this rank before, one after the other.
     turn: u32,
-    /// Never held in a fence.
+    /// This lock is never held during a fence, so that `get` can go on meanwhile.
     cache: Mutex<Cache>,
     _mark: Option<Held<File>>,
 }
@@ -97,8 +97,7 @@ impl Session {
         Ok((key, info.welcome(job, |rank| self.read("place", rank))?))
     }
 
-    /// Derives the nodes from each rank's host name, since each of PMIx's maps is missing
-    /// somewhere.
+    /// Derives the nodes from the ranks' host names, since no map of PMIx is offered by all launchers.
     fn nodes(&self, size: u32) -> Option<Nodes> {
         let name = |rank| self.server.get(rank, "pmix.hname", Reach::Host).ok().flatten();
         Some(Nodes::new(&number_nodes((0..size).map(name).collect::<Option<Vec<_>>>()?)))

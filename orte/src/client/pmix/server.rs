@@ -38,8 +38,8 @@ static IS_LOST: AtomicBool = AtomicBool::new(false);
 pub enum Reach {
     /// This host's server, which answers at once. Any value may be asked for.
     Host,
-    /// The server of the rank's host. It waits for a missing value, so ask only for one that was
-    /// put.
+    /// The server of the rank's host. It waits for a missing value, so ask only for values that
+    /// were put.
     Job,
 }
 
@@ -116,8 +116,7 @@ impl Server {
         self.check("PMIx_Put", unsafe { (self.library.put)(abi::GLOBAL, key.as_ptr(), &mut value) })
     }
 
-    /// Waits until every rank has called this. `may_end` runs at intervals, and its error ends the
-    /// wait.
+    /// Waits until every rank has called this, or until `may_end`, which runs at intervals, fails.
     pub fn fence(&self, mut may_end: impl FnMut() -> Result<()>) -> Result<()> {
         /// The fence's state, which belongs to the library until the library calls back.
         struct Fence {
@@ -225,7 +224,7 @@ impl AsFd for Server {
     }
 }
 
-/// Runs on the library's thread.
+/// The handler for a lost server. It runs on `libpmix`'s thread.
 unsafe extern "C" fn on_loss(
     _: usize,
     _: Status,

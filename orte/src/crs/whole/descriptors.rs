@@ -167,8 +167,7 @@ pub fn unrestorable(reason: impl std::fmt::Display) -> Error {
     )
 }
 
-/// Whether the process holds a POSIX record lock, which closing any descriptor of the file
-/// releases.
+/// Whether the process has a POSIX record lock, which closing any descriptor of the file releases.
 pub fn has_posix_lock(gathered: &Gathered) -> bool {
     gathered.descriptors.iter().any(|found| {
         let info = String::from_utf8_lossy(gathered.text(found.info));

@@ -16,8 +16,7 @@ use crate::error;
 use crate::sstore::installation::{self, Digest};
 use crate::sys::inode::{Stamp, Status};
 
-/// A mapped file that is larger than this gets no checksum, and is recognised by its length and
-/// modification time.
+/// A larger mapped file gets no checksum, and is recognised by its length and modification time.
 const LARGEST_SUMMED: u64 = 1 << 30;
 
 /// Opens what must be a plain file, for reading.
@@ -41,8 +40,7 @@ fn checksum(file: &File, path: &Path, len: u64) -> Result<Option<u32>> {
 }
 
 impl Mapped {
-    /// Records a mapped file. Returns `None` unless the file at `path` has this inode and can be
-    /// read.
+    /// Records a mapped file. Returns `None` unless `path` has this inode and can be read.
     pub fn note(path: &Path, inode: u64, known: &mut Checksums) -> Option<Self> {
         let (file, stamp) = open(path).ok().filter(|(_, stamp)| stamp.identity.inode == inode)?;
         let checksum = match known.0.get(&stamp) {
@@ -193,7 +191,7 @@ mod tests {
 
     use super::*;
 
-    /// Whether a restore takes a file that held `before`, and was rewritten or replaced with
+    /// Whether a restore accepts a file that held `before`, and was rewritten or replaced with
     /// `after`.
     fn is_taken(how: Use, before: &str, after: &str, replaced: bool) -> bool {
         let dir = tempfile::tempdir().unwrap();

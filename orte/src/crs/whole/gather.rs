@@ -32,7 +32,6 @@ fn span(range: Range<usize>) -> Span {
     (range.start, range.end)
 }
 
-/// An open descriptor.
 #[derive(Clone, Copy)]
 pub struct OpenDescriptor {
     pub number: RawFd,
@@ -107,7 +106,7 @@ impl Sharing {
             }
             Some(Maker::Another) => Self::Nameless(Kind::Borrowed),
             _ if maps::is_nameless(area.name) => Self::Nameless(Kind::Stored),
-            // Its descriptor may allow the program to make it writable.
+            // A read-only mapping can be made writable if it has the flag `mw` ("may write").
             _ if area.protection & libc::PROT_WRITE == 0 && !area.has_flag("mw") => Self::Constant,
             _ => Self::Named,
         }
@@ -295,8 +294,7 @@ impl Gathered {
     }
 }
 
-/// Whether a directory has no entry left to read. It allocates nothing, and leaves the offset
-/// alone.
+/// Whether a directory has no entry left to read. This neither allocates nor moves the offset.
 fn is_at_end(directory: BorrowedFd) -> nix::Result<bool> {
     let own = no_malloc::open(format_args!("/proc/self/fd/{}", directory.as_raw_fd()))?;
     lseek(&own, lseek(directory, 0, Whence::SeekCur)?, Whence::SeekSet)?;

@@ -104,7 +104,8 @@ impl Image for Whole {
         let mut objects = Objects::default();
         let has_locks = descriptors::has_posix_lock(&self.reused.gathered);
         let (record, mut layout) = match self.stays_stopped && !has_locks {
-            // The watchdog would take a wait for another thread to be a wait for a lock.
+            // Use no other thread here, since the watchdog would mistake the wait for it for a held
+            // lock.
             true => self.describe(&mut objects)?,
             false => with_own_descriptors(|| self.describe(&mut objects))?,
         };

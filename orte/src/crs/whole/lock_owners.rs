@@ -3,7 +3,7 @@
 //! new id, and could not release them unless the ids were changed. A lock is recognised by checking
 //! every word of its structure.
 
-/// How many bytes of a lock are looked at. The first four are not zero while it is held.
+/// How many bytes of a lock are examined. The first four are not zero while the lock is held.
 pub const REACH: usize = 40;
 
 /// Adds to `found` the address of each word in `bytes` that names one of `threads` as a lock's

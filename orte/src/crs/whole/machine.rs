@@ -64,7 +64,7 @@ impl Machine {
         }
     }
 
-    /// Fails unless a process that ran on `self` can go on `here`.
+    /// Fails unless a process that ran on the processor `self` can continue on the processor `here`.
     pub fn check(&self, here: &Self) -> Result<()> {
         let mut lacking = Vec::new();
         for ((saved, now), (.., names)) in self.features.iter().zip(&here.features).zip(FEATURES) {
@@ -80,8 +80,7 @@ impl Machine {
                 lacking.join(", ")
             ));
         }
-        // The kernel would accept a signal frame of another layout, and silently clear the vector
-        // registers.
+        // The kernel would accept a signal frame of another layout, and clear the vector registers.
         let mut offsets = self.register_offsets.iter().zip(&here.register_offsets);
         if offsets.any(|(&saved, &now)| saved != now && saved != 0) {
             return Err(error!(

@@ -56,8 +56,7 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl Layout {
-    /// `smaps` is read from the forked copy. `maps` was read from this process while it was
-    /// stopped.
+    /// `smaps` is read from the forked copy, and `maps` was read from this process while stopped.
     pub fn of(
         smaps: &[u8],
         maps: &[u8],

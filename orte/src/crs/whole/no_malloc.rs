@@ -167,8 +167,7 @@ pub fn read_entries<'a>(directory: BorrowedFd, room: &'a mut [u8]) -> nix::Resul
     Ok(&room[..Errno::result(len)? as usize])
 }
 
-/// Calls `visit` with each name in a directory that is a number, and the directory's own
-/// descriptor.
+/// Calls `visit` with each numeric name in a directory, and with the directory's descriptor.
 pub fn each_number(
     path: fmt::Arguments<'_>,
     mut visit: impl FnMut(i32, RawFd) -> nix::Result<()>,

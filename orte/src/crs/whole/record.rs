@@ -31,8 +31,7 @@ pub struct Record {
     /// The first eleven fields of a `prctl_mm_map`: where code, data, heap and arguments lie.
     pub bounds: [usize; 11],
     pub stack_limit: u64,
-    /// The index in `files` of the executable, if the dynamic loader starts it and accepts an
-    /// auditor.
+    /// The executable's index in `files`, if the dynamic loader starts it and accepts `LD_AUDIT`.
     pub program: Option<usize>,
     pub directory: OsString,
     /// The ranks of the same host.
@@ -98,8 +97,7 @@ pub struct Object {
     pub name: OsString,
     pub len: u64,
     pub kind: Kind,
-    /// Each stored piece: its offset in the object, and where its contents are in the part
-    /// `shared`.
+    /// Each stored piece: its offset in the object, and its range in the image's part `shared`.
     pub pieces: Vec<(u64, Range<u64>)>,
 }
 

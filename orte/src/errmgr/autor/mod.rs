@@ -36,7 +36,6 @@ pub struct Limits {
     pub show_times: bool,
 }
 
-/// A snapshot to restart from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RestartPoint {
     pub seq: u64,
@@ -56,7 +55,6 @@ pub enum Action {
         attempt: u32,
     },
     Say(String),
-    /// End the job.
     Fail(Failure),
 }
 
@@ -80,11 +78,11 @@ pub enum Progress {
 
 #[derive(Debug, PartialEq, Eq)]
 enum Phase {
-    /// Waits for these nodes.
+    /// The recovery waits for these nodes to end their ranks.
     Terminating(BTreeSet<u32>),
     Choosing,
     Placing,
-    /// Waits for the ranks that have not joined, and those that have not restored.
+    /// The recovery waits for two sets of ranks: those yet to join, and those yet to restore.
     Restarting([BTreeSet<u32>; 2]),
 }
 
@@ -175,7 +173,7 @@ impl Autor {
         }
     }
 
-    /// `choice` is `None` if no snapshot was ever stable, and an error if none is good.
+    /// Takes the chosen snapshot: `None` if none was ever committed, and an error if none is good.
     pub fn on_chosen(
         &mut self,
         attempt: u32,
@@ -205,7 +203,7 @@ impl Autor {
         self.recovery.iter_mut().for_each(|recovery| recovery.until = now + self.limits.phase);
     }
 
-    /// The hosts have been told to start `size` ranks.
+    /// Notes that the hosts have been told to start `size` ranks.
     pub fn on_launched(&mut self, size: u32, now: Duration) {
         let Some(recovery) = &mut self.recovery else { return };
         let awaited = [recovery.faults.uses_mpi, recovery.point.is_some()];
@@ -259,7 +257,7 @@ impl Autor {
             }
             Phase::Choosing => self.fail(&overdue("no snapshot could be read")),
             Phase::Placing => self.fail(&overdue("the spare hosts did not answer")),
-            // The ranks run, and may be slow or may not ask for their state. That is no fault.
+            // The ranks are running. They may be slow or never ask for their state, which is no fault.
             Phase::Restarting(_) => self.end(now),
         }
     }

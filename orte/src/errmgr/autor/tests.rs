@@ -13,7 +13,7 @@ const LIMITS: Limits = Limits {
 };
 const JOIN: Request = Request::Join { version: 0, key: [0; 16], rank: 0 };
 
-/// What is on its way to the head.
+/// An answer or event that has yet to reach the head.
 enum Step {
     Cleared { node: u32, attempt: u32 },
     Chosen { attempt: u32 },

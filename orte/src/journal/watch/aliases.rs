@@ -1,5 +1,5 @@
-//! Finds a file that a rank holds under a deleted name while it still has another hard link. A
-//! snapshot would take it for a nameless file, and a restore would make two files of it.
+//! Finds a file that a rank holds under a deleted name while the file has another hard link. A
+//! snapshot would store it as a nameless file, and a restore would then make two separate files.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -23,9 +23,9 @@ fn deleted(process: Caller) -> Vec<u64> {
     open.chain(mapped.map(|area| area.inode)).collect()
 }
 
-/// Fails if a rank holds one of the `unlinked` files in that way, and stores the file's remaining
-/// name in the map. The other entries are dropped if `is_still`: no call is under way that may yet
-/// delete or move a name.
+/// Fails if a rank holds one of the `unlinked` files under a deleted name while it has another, and
+/// stores that other name in the map. The other entries are dropped if `is_still`, which means that
+/// no call is under way that may yet delete or move a name.
 pub fn require_none(
     unlinked: &mut HashMap<Identity, PathBuf>,
     ranks: &[Caller],

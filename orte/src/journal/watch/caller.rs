@@ -1,5 +1,5 @@
-//! A thread whose call is held, as `/proc` shows it: its memory, its descriptors, and the files
-//! that its paths lead to.
+//! A thread whose system call the seccomp filter holds, as `/proc` shows it: its memory, its
+//! descriptors, and the files that its paths lead to.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -76,8 +76,7 @@ impl Caller {
         self == process || process.entry(format_args!("task/{}", self.0)).exists()
     }
 
-    /// Whether the thread is in the call with this number and first argument; `None` if it is
-    /// running.
+    /// Whether the thread is in the call with this number and first argument, or `None` if it runs.
     pub fn is_in(self, (number, first): (i32, u64)) -> Option<bool> {
         let text = self.text("syscall").unwrap_or_default();
         (text.trim() != "running").then(|| text.starts_with(&format!("{number} {first:#x} ")))
@@ -182,8 +181,8 @@ pub fn name_behind(handle: &Path) -> io::Result<Option<PathBuf>> {
         return Ok(Some(handle.into()));
     }
     let name = match fs::read_link(handle) {
-        // The handle is no link. Any other error means that its process has died and the handle is
-        // no name.
+        // `EINVAL` means that the handle is no link, and so is the name. Any other error means that
+        // the process has died.
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => handle.into(),
         name => name?,
     };

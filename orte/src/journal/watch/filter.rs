@@ -18,7 +18,7 @@ pub const SYS_REMOVEXATTRAT: c_long = 466;
 
 const OPENS_TO_CHANGE: u32 = (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) as u32;
 
-/// When a call is held.
+/// The condition under which the filter holds a call for the watcher.
 #[derive(Clone, Copy)]
 enum When {
     Always,

@@ -20,7 +20,7 @@ pub struct Terms {
     pub file: Identity,
     /// The window for the [`Slot`], or `None` for a descriptor that appends.
     pub window: Option<Range<u64>>,
-    /// The write that the next ones continue.
+    /// The range of the write that earned the lease, which later writes continue.
     pub written: Range<u64>,
     pub until: u64,
 }
@@ -121,8 +121,7 @@ impl Leases {
             recorder.end_change(file);
             has_notes = true;
         }
-        // The grants are cleared only after the flush, so that the table or the log always has the
-        // notes.
+        // Clear the grants only after the flush, so that the table or the log always has the notes.
         let flushed = if has_notes { recorder.log.flush() } else { Ok(()) };
         ended.iter().for_each(|lease| self.table.slot(lease.0).grant.store(0, SeqCst));
         flushed

@@ -17,10 +17,9 @@ use super::filter;
 /// Runs the listener on the caller's processor, which saves most of the time of a held call.
 const SYNC_WAKE_UP: c_ulong = 1;
 
-/// How a held call goes on.
 #[derive(Debug, Clone, Copy)]
 pub enum Answer {
-    /// The kernel makes it.
+    /// The kernel carries out the call.
     Proceed,
     Fail(Errno),
     Return(i64),
@@ -79,8 +78,7 @@ impl Filter {
         }
     }
 
-    /// Puts the calling process under the filter, as its last step before `exec`. This does not
-    /// allocate.
+    /// Puts the calling process under the filter, just before `exec`. This does not allocate.
     pub fn enter(&self) -> Result<(), Errno> {
         #[repr(C)]
         struct Rights(libc::cmsghdr, c_int);
@@ -182,7 +180,7 @@ impl Listener {
     }
 
     /// Starts a process that lets all calls proceed until no process is left. Without a listener,
-    /// what a rank has left in the background could no longer write.
+    /// the background processes that a rank has left could no longer write.
     pub fn serve_in_background(&self) {
         let own = self.0.as_raw_fd();
         let others = Vec::from_iter(crate::sys::open_numbers().into_iter().filter(|&it| it != own));

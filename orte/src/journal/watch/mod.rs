@@ -58,7 +58,7 @@ struct Shared {
     alarm: Box<dyn Fn(Alarm) + Send + Sync>,
 }
 
-/// The watch of one launch on one host.
+/// Watches the changes to files that the ranks of one launch make on one host.
 pub struct Watch {
     shared: Arc<Shared>,
     /// The filter, or the reason why files are not watched.
@@ -190,8 +190,7 @@ impl Watch {
         move || copy::sync(dirty.unwrap_or_default())
     }
 
-    /// Waits briefly for killed processes to end. Some kernels count a process until `reap` has
-    /// reaped it.
+    /// Waits briefly for killed processes to end. Some kernels count one until `reap` has reaped it.
     pub fn await_end(&self, mut reap: impl FnMut()) {
         let deadline = Instant::now() + LAST_PROCESS;
         for listener in &self.listeners {

@@ -28,7 +28,7 @@ use crate::sys::inode::{Identity, Status};
 pub enum Alarm {
     /// A snapshot should end the epoch: the journal is nearly full, or has a gap for this reason.
     Full(Option<String>),
-    /// The job goes on elsewhere, so the processes here must end.
+    /// The job has been restarted on other hosts, so the processes here must end.
     Fenced,
 }
 
@@ -37,7 +37,7 @@ pub struct Tracker {
     /// The name of this host's logs, and the epoch of the open one.
     name: String,
     epoch: u64,
-    /// The epoch in which the launch began. A fence above it ends the launch.
+    /// The epoch in which the launch began. If the journal's fence rises above it, the launch ends.
     first_epoch: u64,
     /// An epoch whose log has a gap, and which could not be marked so yet.
     unmarked: Option<u64>,
@@ -246,8 +246,7 @@ impl Tracker {
         Ok(Some((file, free)))
     }
 
-    /// Announces a write. If the file is recorded, returns the terms of a lease for more such
-    /// writes.
+    /// Announces a write. If the file is recorded, returns the terms of a lease for later writes.
     fn write(
         &mut self,
         handle: &Path,
@@ -316,8 +315,7 @@ impl Tracker {
         let page_end = range.end.checked_next_multiple_of(page).unwrap_or(u64::MAX);
         let end = Status::behind(handle)?.stamp.len.clamp(range.end, page_end);
         let changed = self.change(handle, range.start..end, 0, files);
-        // The mapping is noted even if its contents could not be saved, so that the next epoch
-        // tries again.
+        // Note the mapping even if its contents were not saved, so that the next epoch tries again.
         if let Some(&file) = files.last()
             && self.mappings.add(process, file, range.end)
         {

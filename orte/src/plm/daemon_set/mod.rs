@@ -68,7 +68,7 @@ pub struct DaemonSet {
     /// The index of the method that has last worked, with which new hosts begin.
     method: usize,
     heartbeat: Heartbeat,
-    /// While the user has suspended the job, its launchers may be stopped too.
+    /// Whether the user has suspended the job. Launchers may be stopped too, so no start times out.
     pub suspended: bool,
     actions: VecDeque<Action>,
 }
@@ -80,7 +80,6 @@ impl DaemonSet {
         Self { heartbeat, rules, daemons, queue, method: 0, suspended: false, actions }
     }
 
-    /// Has daemons started on these hosts.
     pub fn start_daemons(&mut self, logins: Vec<Login>) {
         for login in logins {
             if !self.daemons.contains_key(&login.daemon) {
@@ -134,8 +133,7 @@ impl DaemonSet {
         }
     }
 
-    /// Sends a command to every daemon that is up. `Finish` also gives up on those that are not
-    /// yet.
+    /// Sends a command to every daemon that is up. `Finish` also abandons those that are not up yet.
     pub fn broadcast(&mut self, command: &Command) {
         let finishing = matches!(command, Command::Finish { .. });
         if finishing {
@@ -152,8 +150,8 @@ impl DaemonSet {
         }
     }
 
-    /// Lets the daemons send more output, since all so far has found room. False if none needs
-    /// credit.
+    /// Gives the daemons credit for the output that they have sent, so that they may send more.
+    /// Returns false if no daemon needs credit.
     pub fn give_credit(&mut self) -> bool {
         let before = self.actions.len();
         for (&number, daemon) in &mut self.daemons {

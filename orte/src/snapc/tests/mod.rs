@@ -139,7 +139,7 @@ impl World {
             (rank.doing, rank.entered) = (Doing::Entered, rank.entered + 1);
             self.send(number, Report::Enter);
         } else if number == 0 && self.due {
-            // A poll is collective.
+            // `MPIX_Checkpoint_poll` is collective, so it needs all ranks.
             let has_come =
                 |rank: &Rank| rank.doing == Doing::Running && rank.entered == self.called;
             if !self.ranks.iter().all(has_come) {

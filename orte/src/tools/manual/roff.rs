@@ -1,4 +1,4 @@
-//! A program's manual page.
+//! Writes a program's manual page in roff.
 
 use std::fmt::Write;
 

@@ -92,7 +92,7 @@ fn generated(form: &str, tool: &str) -> Result<String> {
     }
 }
 
-/// The parameters that have a name with one of these starts, or all.
+/// The parameters with a name that begins with one of `starts`, or all if `starts` is empty.
 fn chosen(starts: &[String]) -> Result<Vec<&'static Parameter>> {
     let fits = |parameter: &Parameter, start: &str| {
         parameter.aliases.iter().chain([&parameter.name]).any(|name| name.starts_with(start))

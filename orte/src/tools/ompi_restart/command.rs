@@ -13,7 +13,7 @@ use crate::sstore::{Description, Snapshot};
 use crate::util::split_assignment;
 use crate::{error, ras};
 
-/// The parameters that are not repeated, since the appfile and the old hosts have their effect.
+/// The parameters that a restart drops, since its appfile and hostfiles already have their effect.
 const SPENT: &[&str] = &[
     "orte_default_dash_host",
     "mca_base_param_file_prefix",
@@ -50,8 +50,8 @@ pub fn arguments(snapshot: &Snapshot, appfile: &Path, added: &[OsString]) -> Res
     Ok(words)
 }
 
-/// The files that the job's own flags keep from being undone.
-/// It enters the job's directory, from which their paths start.
+/// The files that the job's own flags exempt from the undo. This changes the working directory to
+/// the job's, since their paths are relative to it.
 pub fn kept(job: &Description) -> Vec<PathBuf> {
     let _ = std::env::set_current_dir(job.directory.as_ref().unwrap_or(&job.programs[0].directory));
     cli::parse(job.flags.iter().cloned()).map(|options| options.kept_files).unwrap_or_default()

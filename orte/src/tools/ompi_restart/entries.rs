@@ -1,6 +1,6 @@
 //! The files that a restart is launched from: `restart-appfile`, with an entry for each rank, and
-//! the hostfiles of the job's old hosts. Owns how they are written, and how `mpirun` makes the
-//! job's programs of the entries again.
+//! the hostfiles of the job's old hosts. Owns how they are written, and how `mpirun` merges the
+//! entries back into the job's programs.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

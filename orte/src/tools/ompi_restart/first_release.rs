@@ -16,7 +16,7 @@ use crate::sstore::installation::{Digest, is_library};
 /// The version of that release's records, and of its launch protocol.
 const VERSIONS: (u32, u32) = (1, 6);
 
-/// The beginning of such a record in postcard's encoding. It stays as it is when ours changes.
+/// The first fields of that release's record of a process. They must not follow changes to ours.
 #[derive(Deserialize)]
 struct Record {
     versions: (u32, u32),
@@ -90,7 +90,8 @@ pub fn restarter(snapshot: &Snapshot, mpirun: &Path) -> Result<Option<PathBuf>> 
         snapshot.seq,
         snapshot.global.display()
     );
-    // The redirect is from the launcher's installation. A Rust program may have no library of ours.
+    // The audit library comes from the launcher's installation. A Rust program may map no library
+    // of ours.
     let beside = |start| files.iter().filter(|it| it.is_named(start)).find_map(Mapped::prefix);
     let prefix = beside("libskein_audit.").or_else(|| beside("libskein.")).map(Path::to_owned);
     let Some(prefix) = prefix.or_else(|| on_path(snapshot)) else {

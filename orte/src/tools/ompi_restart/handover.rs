@@ -16,10 +16,10 @@ use crate::sstore::Snapshot;
 use crate::sstore::installation::InstallationCopy;
 use crate::util::say;
 
-/// Becomes the `ompi-restart` that `snapshot` needs, unless ours will do.
+/// Replaces this process by the `ompi-restart` that `snapshot` needs, unless ours can resume it.
 pub fn if_needed(snapshot: &Snapshot, request: &Request, mpirun: &Path) -> Result<()> {
     let mut request = Request { directory: snapshot.global.clone(), ..request.clone() };
-    // `site` is the installation whose parameter files hold, if it is not the program's own.
+    // `site` is the installation whose parameter files apply, if that is not the one of `program`.
     let (program, site) = match InstallationCopy::of(&snapshot.directory()) {
         Ok(Some(carried)) if !carried.has_launcher(mpirun) => {
             let top = runnable(carried, snapshot)?;

@@ -19,7 +19,7 @@ use std::ffi::OsString;
 pub(crate) use self::entries::fold;
 use crate::cli::appfile::quote;
 
-/// Words as a shell would need them.
+/// Joins words into a command line, quoted for a shell.
 fn line(words: &[OsString]) -> String {
     Vec::from_iter(words.iter().map(|word| quote(word))).join(" ")
 }

@@ -178,7 +178,7 @@ fn describe(
     lines
         .extend(job.parameters.iter().map(|(name, value)| format!("Parameter:  {name} = {value}")));
     let (mut verdicts, mut is_usable) = (Vec::new(), false);
-    // A restart takes the newest that passes, so the older ones are only verified.
+    // A restart takes the newest snapshot that passes `check`, so older ones are only verified.
     for (seq, snapshot) in snapshots.iter().rev() {
         let checked =
             snapshot.as_ref().map(|it| (it, if is_usable { Ok(Vec::new()) } else { check(it) }));

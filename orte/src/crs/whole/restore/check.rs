@@ -18,8 +18,7 @@ use crate::sstore::Saved;
 use crate::sys::inode::Stamp;
 
 pub struct Checker<'a> {
-    /// Whether the file at a path need not be checked, since the undo restores it or the user keeps
-    /// it.
+    /// Whether a path needs no check, because the undo restores the file or the user keeps it.
     is_exempt: &'a dyn Fn(&Path) -> bool,
     /// Whether the undo may put entries into the directory at a path.
     is_refilled: &'a dyn Fn(&Path) -> bool,

@@ -79,7 +79,7 @@ pub fn become_saved(
     let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
     let reopened = Reopened::new(&record, saved, memory, &given, job.launcher)?;
     reopened.fill(&record, saved)?;
-    // No rank resumes until all that they share is filled.
+    // No rank may resume until all the memory that the ranks share has been filled.
     (job.fence)()?;
 
     let system = |errno: nix::Error| error!("cannot take on its memory: {}", errno.desc());
@@ -153,13 +153,12 @@ fn pass_on(record: &Record, reopened: &Reopened, own: [BorrowedFd; 2]) -> nix::R
     })
 }
 
-/// Executes the saved program's file, so that the kernel and debuggers know the process by it. If
-/// that fails, executes our own.
+/// Executes the saved program's file, so that the kernel and debuggers see the process as that
+/// program. If that fails, executes our own binary.
 fn start(record: &Record, script: RawFd) -> nix::Result<Infallible> {
     let environment = [
         format!("LD_AUDIT=/proc/self/fd/{script}"),
-        // The kernel would go on writing to a registered `rseq` area after the script has replaced
-        // it.
+        // The kernel would go on writing to a registered `rseq` area after the script replaced it.
         "GLIBC_TUNABLES=glibc.pthread.rseq=0".into(),
         // Should the loader refuse the script, it must not run the program from its beginning.
         "LD_TRACE_LOADED_OBJECTS=1".into(),

@@ -1,5 +1,4 @@
-//! Opens every file that a saved process had open or mapped. The files have been rolled back
-//! already.
+//! Opens every file that a saved process had open or mapped, after the files have been rolled back.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -159,7 +158,7 @@ impl Lock {
     }
 }
 
-/// A descriptor that can be polled, written and closed, and has nothing to read until then.
+/// A placeholder for a library's descriptor: it can be polled and closed, and is silent until written.
 fn idle() -> io::Result<OwnedFd> {
     Ok(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?.into())
 }

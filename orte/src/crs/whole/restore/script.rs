@@ -17,12 +17,11 @@ const SETTINGS: usize = 0x1c0;
 const CODE: usize = 0x200;
 const CALLS: usize = PAGE;
 
-/// Added to a call's number to say that its first argument is an offset from the vDSO's first
-/// address.
+/// Added to a call's number to say that its first argument is an offset from the vDSO's start.
 pub const FROM_VDSO: c_long = 1 << 32;
 /// Given in place of a call's number to load the stack pointer and `rax`, and jump.
 pub const JUMP: c_long = -1;
-/// Given in place of the result that a call must have: any result but a failure, and any at all.
+/// Expected results of a call: `SUCCESS` accepts any result but a failure, and `ANYTHING` any at all.
 pub const SUCCESS: usize = usize::MAX;
 pub const ANYTHING: usize = usize::MAX - 1;
 
@@ -82,7 +81,6 @@ fn code() -> &'static [u8] {
     unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) }
 }
 
-/// An argument of a call.
 #[derive(Clone, Copy)]
 pub enum Argument {
     Number(usize),

@@ -171,8 +171,7 @@ impl ScriptBuilder<'_> {
         for number in opened.copied().chain([numbers.script, numbers.image]).chain(streams) {
             call!(self.script, libc::SYS_close, [number] => ANYTHING);
         }
-        // The locks are taken last, since closing any descriptor of a file releases its POSIX
-        // locks.
+        // Take the locks last, since closing any descriptor of a file releases its POSIX locks.
         for descriptor in all {
             if let Source::Opened { locks, .. } = &descriptor.source {
                 locks.iter().for_each(|lock| self.lock(descriptor.number, lock));

@@ -114,7 +114,8 @@ impl Interrupted {
         loop {
             let (mut call, mut time) = (self.call, libc::timespec { tv_sec: 0, tv_nsec: 0 });
             if self.restartable == Some(incarnation::count()) {
-                // A handler of the program's that runs first makes this fail, as it should.
+                // If a handler of the program's runs first, this fails with `EINTR`, as the call
+                // would have.
                 call[6] = libc::SYS_restart_syscall as usize;
             } else if call[6] == libc::SYS_restart_syscall as usize || awaits_handler(mask) {
                 return;

@@ -142,8 +142,7 @@ pub fn prepare() {
     let _ = clocks::wrappers::start();
 }
 
-/// The signal's handler. A thread that is cancelled while this finishes its call unwinds through
-/// it.
+/// The stop signal's handler. A thread that is cancelled inside it unwinds through it.
 unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, context: *mut c_void) {
     type Handler = unsafe extern "C" fn(c_int, *mut Request, *mut c_void);
     // SAFETY: the kernel passes both, and glibc's handler has that form.
@@ -169,8 +168,8 @@ unsafe extern "C-unwind" fn on_signal(signal: c_int, request: *mut Request, cont
     let (at, result) = (register(libc::REG_RIP), register(libc::REG_RAX));
     let arguments = interrupted::ARGUMENTS.into_iter().chain([libc::REG_RSP, libc::REG_RIP]);
     let place = arguments.map(register).fold(0, mix);
-    // A snapshot ends all of the journal's leases, so a write that is about to be made under one
-    // must lose its pass and be intercepted.
+    // A snapshot ends all of the journal's leases. So a write that is about to be made under a
+    // lease loses its `PASS` argument, and the seccomp filter then holds it.
     if register(libc::REG_R9) as u64 == lease::PASS {
         registers[libc::REG_R9 as usize] = 0;
     }
@@ -221,8 +220,7 @@ pub enum StopError {
 /// Why the state of the process cannot be saved. The text is printed after a rank's number.
 #[derive(Debug, Clone, Copy)]
 pub enum SaveError {
-    /// A timer counts the CPU time of a thread or another process, and the kernel does not say
-    /// whose.
+    /// A timer counts the CPU time of a thread or another process, which the kernel does not name.
     Timer,
     Clocks(&'static str),
     System(Errno),
@@ -274,8 +272,7 @@ impl Signalled {
         }
     }
 
-    /// If the thread sleeps in a system call, the call's number and the hash for
-    /// [`Request::place`].
+    /// If the thread sleeps in a system call, its number and the hash for [`Request::place`].
     fn current_syscall(self) -> Option<(c_int, usize)> {
         let mut line = [0; 256];
         let file = no_malloc::open(format_args!("/proc/self/task/{}/syscall", self.id)).ok()?;

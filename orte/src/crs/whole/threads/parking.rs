@@ -54,8 +54,7 @@ pub struct Thread {
     /// Whether this is the process's main thread.
     pub is_first: bool,
     gs_base: usize,
-    /// The address of the word in which glibc keeps the thread's id, and which the kernel clears
-    /// when the thread ends.
+    /// The address of glibc's copy of the thread's id, which the kernel clears when the thread ends.
     id_word: usize,
     robust_list: [usize; 2],
     name: [u8; 16],
@@ -211,8 +210,7 @@ impl Thread {
         }
     }
 
-    /// Gives this new kernel thread the state of the saved one. The main thread also starts the
-    /// others.
+    /// Gives this new kernel thread the saved thread's state. The main thread also starts the others.
     fn reinitialize(&self, handover: usize) {
         // SAFETY: all these addresses are in this thread's restored memory, as they were.
         unsafe {

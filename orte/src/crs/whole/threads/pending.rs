@@ -47,7 +47,7 @@ struct Pending {
 
 struct Noted {
     all: MmapVec<Pending>,
-    /// The id of the process that has noted them.
+    /// The id of the process that saved the signals.
     process: i32,
     /// The first failure of any thread.
     outcome: nix::Result<()>,
@@ -102,7 +102,7 @@ impl Noted {
                 let more = info.overruns.saturating_add(1);
                 first.info.overruns = first.info.overruns.saturating_add(more);
             }
-            // A fast timer must not keep this going.
+            // Stop taking a signal that keeps returning, or a fast timer would never let the loop end.
             repeats += 1;
             if repeats > self.all.len() {
                 wanted &= !bit(info.signal);
@@ -139,8 +139,7 @@ pub fn save<'a>(others: impl Iterator<Item = &'a Thread>) -> nix::Result<()> {
     noted().outcome
 }
 
-/// Saves the pending signals of `receiver`, which is the process or this thread, and queues them
-/// again.
+/// Saves the pending signals of `receiver`, the process or this thread, and queues them again.
 pub fn save_for(receiver: i32) {
     {
         let noted = &mut *noted();

@@ -21,8 +21,7 @@ struct Saved {
     actions: [Action; 64],
     timers: Timers,
     umask: usize,
-    /// The XSAVE components that the process may use. It has to ask for some, such as the AMX
-    /// tiles.
+    /// The XSAVE components that the process may use. Some, such as AMX tiles, must be requested.
     registers: u64,
     /// The soft resource limits.
     limits: [u64; 16],
@@ -86,7 +85,7 @@ pub fn restore() {
     saved.time.iter().for_each(|(readings, _)| readings.continue_clocks());
     // SAFETY: this is the restored process, and its other threads have not been started.
     unsafe { incarnation::begin_next(saved.id) };
-    // Registration is quick only now, while the process has one thread.
+    // Registering for `membarrier` is quick only now, while the process has one thread.
     let _ = Membarrier::register();
     // SAFETY: each call only reads what it is given, and the handlers are where they were.
     unsafe {
@@ -102,7 +101,7 @@ pub fn restore() {
         for (resource, &soft) in saved.limits.iter().enumerate() {
             let [_, hard] = limit(resource);
             let limit = [soft.min(hard), hard];
-            // A batch system sets these for each job.
+            // These two limits are not restored, since a batch system sets them for each job.
             if ![libc::RLIMIT_CPU, libc::RLIMIT_RSS].contains(&(resource as _)) {
                 syscall(libc::SYS_setrlimit, [resource, address(&limit)]);
             }

@@ -73,8 +73,7 @@ impl Sample {
         self.stack = unsafe { ptr::read_volatile(top) };
     }
 
-    /// Samples this thread inside `wait`, which is given the signal mask to wait under and a
-    /// timeout.
+    /// Samples this thread inside `wait`, which gets the signal mask to wait under and a timeout.
     fn of(wait: impl FnOnce(*const libc::sigset_t, *const libc::timespec)) -> Self {
         let mut sample = Self::default();
         let request = Request { code: SAMPLE, place: address(&raw mut sample), ..Request::STOP };

@@ -84,7 +84,7 @@ impl Timer {
             if left == ZERO {
                 return Ok(());
             }
-            // If that time has passed, the timer expires at once, and keeps its phase.
+            // If the expiry time has passed, the timer expires at once, and keeps its phase.
             let end = nanoseconds(left).saturating_add(clocks::host(self.clock) - down).max(1);
             let (setting, flags) = ([period, timespec(end)], libc::TIMER_ABSTIME as usize);
             check(syscall(libc::SYS_timer_settime, [id as usize, flags, address(&setting), 0]))

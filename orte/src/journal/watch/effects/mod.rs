@@ -25,7 +25,7 @@ const BUFFERS: u64 = 1024;
 
 const CWD: RawFd = libc::AT_FDCWD;
 
-/// Where a write goes.
+/// The place in a file at which a write begins.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Place {
     At(u64),
@@ -61,8 +61,7 @@ pub enum Effect {
     /// A descriptor is created. Closing is not watched, so its number may still have a lease.
     Open,
     Attach,
-    /// The call must fail with this error. Left to the kernel, it might succeed after all,
-    /// unrecorded.
+    /// The call must fail with this error. In the kernel it might succeed after all, unrecorded.
     Fail(Errno),
 }
 
@@ -201,7 +200,7 @@ impl Call {
         Ok(())
     }
 
-    /// The calls that newer architectures lack.
+    /// Decodes the calls that x86-64 has and newer architectures lack.
     #[cfg(target_arch = "x86_64")]
     fn decode_older(&mut self, number: c_long) -> io::Result<()> {
         match number {
@@ -230,8 +229,7 @@ impl Call {
         self.effects.push(Effect::Change(handle, range));
     }
 
-    /// Makes the call fail with `errno`. The returned `EFAULT` ends the decoding without marking a
-    /// gap.
+    /// Makes the call fail with `errno`. The returned `EFAULT` ends the decoding, and marks no gap.
     fn fail<T>(&mut self, errno: Errno) -> io::Result<T> {
         if self.caller.shares_our_root() {
             self.effects = vec![Effect::Fail(errno)];
@@ -260,8 +258,7 @@ impl Call {
         Ok(words.iter().skip(1).step_by(2).fold(0, |sum, &len| len.saturating_add(sum)))
     }
 
-    /// Adds the effect of a write. `flags` are those of `pwritev2`, or `None` if no lease covers
-    /// the call.
+    /// Adds a write's effect. `flags` are those of `pwritev2`, or `None` if no lease covers the call.
     fn write(
         &mut self,
         descriptor: RawFd,

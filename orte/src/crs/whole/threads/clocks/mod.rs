@@ -31,7 +31,7 @@ static OFFSETS: [AtomicI64; MONOTONIC.len()] = [const { AtomicI64::new(0) }; _];
 
 /// The least time by which a clock advances in a restore. A coarse clock lags by less than that.
 const LEAST_GAP: i64 = 2 * TICK;
-/// An offset stays as it is if it is right to within this.
+/// A restore leaves a clock's offset unchanged if the offset is wrong by less than this.
 const TOLERANCE: i64 = SECOND;
 
 /// The time in a `timespec`. One that is centuries away saturates.

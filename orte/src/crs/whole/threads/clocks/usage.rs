@@ -29,8 +29,7 @@ pub struct Rusage {
 }
 
 impl Rusage {
-    /// What `getrusage` returns to the program: the use in this incarnation and in all earlier
-    /// ones.
+    /// What `getrusage` returns to the program: the use in this and all earlier incarnations.
     pub fn total(who: c_int) -> Self {
         let mut this = Self::default();
         // SAFETY: the structure has the kernel's layout.
@@ -67,8 +66,7 @@ enum Owner {
     /// The process or its children, as in `getrusage`.
     Process(c_int),
     Thread(i32),
-    /// A thread's id in an earlier incarnation, which the program may still have inside a clock's
-    /// id.
+    /// A thread's id in an earlier incarnation, which the program may still have in a clock id.
     Former(i32),
 }
 

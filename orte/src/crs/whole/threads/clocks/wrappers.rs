@@ -93,7 +93,7 @@ fn rebind_all() -> io::Result<()> {
     let (mut bindings, mut outcome) = (Vec::new(), Ok(()));
     for (&(name, role, replacement), stored) in FUNCTIONS.iter().zip(&ORIGINALS) {
         let original = match role {
-            // Programs use these names for things of their own.
+            // A program may define its own `clock` or `times`, so only the C library's are wrapped.
             Role::Clock | Role::Times => rebind::definition(name),
             _ => rebind::first_definition(name).unwrap_or_else(|error| {
                 outcome = Err(error);
