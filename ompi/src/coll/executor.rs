@@ -51,8 +51,8 @@ pub struct Executor {
 pub(super) enum Needs {
     /// This request must complete.
     Request(RequestId),
-    /// The caller must carry this step out, and pass its outcome to [`Executor::note`].
-    Host(HostStep),
+    /// The caller must carry out [`Executor::host_step`], and pass the outcome to [`Executor::note`].
+    Host,
 }
 
 /// Where the messages to one group go.
@@ -196,7 +196,7 @@ impl Executor {
     ) -> Option<Needs> {
         while let Some(&step) = self.plan.steps().get(self.next) {
             if self.error.is_some() && self.is_stopped() {
-                return self.reap(core).map(Needs::Request);
+                return self.stop(core);
             }
             let outcome = match step {
                 Step::Send(to, span) => {
@@ -224,9 +224,9 @@ impl Executor {
                     reduction.apply(core, &left, &right, &out);
                     Ok(())
                 }
-                Step::OnHost(step) => {
+                Step::OnHost(_) => {
                     self.next += 1;
-                    return Some(Needs::Host(step));
+                    return Some(Needs::Host);
                 }
                 Step::Wait => match self.reap(core) {
                     Some(pending) => return Some(Needs::Request(pending)),
@@ -246,6 +246,7 @@ impl Executor {
     }
 
     /// Finishes the requests in flight, up to one that is still pending.
+    #[inline(always)]
     fn reap(&mut self, core: &mut CoreGuard) -> Option<RequestId> {
         while let Some(&(request, step)) = self.in_flight.last() {
             if core.is_pending(request) {
@@ -266,6 +267,18 @@ impl Executor {
         {
             self.error = Some(error);
         }
+    }
+
+    /// The step that [`Needs::Host`] asks for.
+    pub(super) fn host_step(&self) -> HostStep {
+        let Step::OnHost(step) = self.plan.steps()[self.next - 1] else { unreachable!() };
+        step
+    }
+
+    /// Skips the remaining steps, and only waits for what is in flight.
+    #[cold]
+    fn stop(&mut self, core: &mut CoreGuard) -> Option<Needs> {
+        self.reap(core).map(Needs::Request)
     }
 
     fn is_stopped(&self) -> bool {

@@ -117,8 +117,8 @@ pub(super) fn complete_schedule(
             (Needs::Request(request), _) => {
                 core.wait_until(Awaited::Request(request), |core| !core.is_pending(request))
             }
-            (Needs::Host(step), Some(on_host)) => on_host(core, &executor, step),
-            (Needs::Host(_), None) => {
+            (Needs::Host, Some(on_host)) => on_host(core, &executor, executor.host_step()),
+            (Needs::Host, None) => {
                 unreachable!("only a caller that asks for it gets such a step")
             }
         };

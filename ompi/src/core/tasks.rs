@@ -6,8 +6,6 @@
 use std::any::Any;
 use std::collections::VecDeque;
 
-use opal::class::FastMap;
-
 use super::{Core, CoreGuard};
 use crate::Result;
 use crate::mtl::Mtl;
@@ -35,7 +33,7 @@ pub trait Task: Any + Send {
 #[derive(Default)]
 pub(crate) struct Tasks {
     /// The tasks by their requests' numbers. A task is taken out while it advances.
-    all: FastMap<u32, Box<dyn Task>>,
+    all: Vec<Option<Box<dyn Task>>>,
     running: VecDeque<RequestId>,
 }
 
@@ -45,13 +43,27 @@ impl Tasks {
         self.running.is_empty()
     }
 
+    fn get(&self, id: RequestId) -> Option<&dyn Task> {
+        self.all.get(id.0 as usize)?.as_deref()
+    }
+
+    /// The place of a request's task.
+    #[inline]
+    fn slot(&mut self, id: RequestId) -> &mut Option<Box<dyn Task>> {
+        let index = id.0 as usize;
+        if index >= self.all.len() {
+            self.all.resize_with(index + 1, || None);
+        }
+        &mut self.all[index]
+    }
+
     /// Whether a task stands behind this request.
     pub fn has(&self, id: RequestId) -> bool {
-        self.all.contains_key(&id.0)
+        self.get(id).is_some()
     }
 
     pub fn must_be_polled(&self) -> bool {
-        self.running.iter().filter_map(|id| self.all.get(&id.0)).any(|task| task.must_be_polled())
+        self.running.iter().filter_map(|&id| self.get(id)).any(|task| task.must_be_polled())
     }
 }
 
@@ -92,20 +104,20 @@ impl Core {
     /// An inactive persistent request, each start of which runs `task` again.
     pub fn persistent_task(&mut self, comm: CommId, task: impl Task) -> RequestId {
         let id = self.insert_task_request(comm, true);
-        self.tasks.all.insert(id.0, Box::new(task));
+        *self.tasks.slot(id) = Some(Box::new(task));
         id
     }
 
     /// The task behind a request, if it is of this type.
     pub fn task_mut<T: Task>(&mut self, id: RequestId) -> Option<&mut T> {
-        (self.tasks.all.get_mut(&id.0)?.as_mut() as &mut dyn Any).downcast_mut()
+        (self.tasks.all.get_mut(id.0 as usize)?.as_deref_mut()? as &mut dyn Any).downcast_mut()
     }
 
     /// Releases the task of a request that is being freed. A round under way is finished first.
     pub(crate) fn free_task(&mut self, id: RequestId) {
         self.mtl.requests_mut()[id].persistent = false;
         if !self.is_pending(id)
-            && let Some(mut task) = self.tasks.all.remove(&id.0)
+            && let Some(mut task) = self.tasks.slot(id).take()
         {
             task.release(self);
         }
@@ -122,9 +134,9 @@ impl CoreGuard<'_> {
 
     /// Starts a round of an inactive persistent task.
     pub(crate) fn restart_task(&mut self, id: RequestId) -> Result<()> {
-        let mut task = self.tasks.all.remove(&id.0).expect("a persistent request keeps its task");
+        let mut task = self.tasks.slot(id).take().expect("a persistent request keeps its task");
         if let Err(error) = task.restart(self) {
-            self.tasks.all.insert(id.0, task);
+            *self.tasks.slot(id) = Some(task);
             return Err(error);
         }
         self.mtl.requests_mut().activate(id, Stage::Working);
@@ -135,12 +147,12 @@ impl CoreGuard<'_> {
     /// Advances a task, and says whether it is done.
     fn advance_task(&mut self, id: RequestId, mut task: Box<dyn Task>) -> bool {
         let Some(outcome) = task.advance(self) else {
-            self.tasks.all.insert(id.0, task);
+            *self.tasks.slot(id) = Some(task);
             self.tasks.running.push_back(id);
             return false;
         };
         match self.mtl.requests()[id].persistent {
-            true => _ = self.tasks.all.insert(id.0, task),
+            true => *self.tasks.slot(id) = Some(task),
             false => task.release(self),
         }
         self.close_request(id, outcome);
@@ -153,7 +165,7 @@ impl CoreGuard<'_> {
         let mut completed = false;
         for _ in 0..self.tasks.running.len() {
             let Some(id) = self.tasks.running.pop_front() else { break };
-            let task = self.tasks.all.remove(&id.0).expect("a running request has its task");
+            let task = self.tasks.slot(id).take().expect("a running request has its task");
             completed |= self.advance_task(id, task);
         }
         completed
