@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::bcast::down_the_tree;
 use super::schedule::Schedule;
 use super::span::{Blocks, Span};
-use super::team::Team;
+use super::team::{Address, Team};
 use super::tree::Tree;
 
 /// Whether blocks of this length are worth forwarding along a tree.
@@ -52,16 +52,7 @@ pub(crate) fn gatherv(
     block: impl Fn(u32) -> Span,
     root: u32,
 ) {
-    if team.me() == root {
-        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
-            plan.wait_if_full();
-            plan.recv_up_to(team.address(member), block(member));
-        }
-        plan.copy(own, block(root));
-    } else {
-        plan.send(team.address(root), own);
-    }
-    plan.wait();
+    gather_linear(plan, team, own, block, root, Schedule::recv_up_to);
 }
 
 pub(crate) fn scatter(plan: &mut Schedule, team: impl Team, whole: Span, own: Span, root: u32) {
@@ -96,6 +87,42 @@ pub(crate) fn scatterv(
     own: Span,
     root: u32,
 ) {
+    scatter_linear(plan, team, block, own, root, Schedule::recv_up_to);
+}
+
+/// Posts a receive that a message must fill, or one that may be left short.
+type Receive = fn(&mut Schedule, Address, Span);
+
+/// Brings each member's `own` straight to its `block` at `root`.
+pub(super) fn gather_linear(
+    plan: &mut Schedule,
+    team: impl Team,
+    own: Span,
+    block: impl Fn(u32) -> Span,
+    root: u32,
+    recv: Receive,
+) {
+    if team.me() == root {
+        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
+            plan.wait_if_full();
+            recv(plan, team.address(member), block(member));
+        }
+        plan.copy(own, block(root));
+    } else {
+        plan.send(team.address(root), own);
+    }
+    plan.wait();
+}
+
+/// Sends each member its `block` straight from `root`, into its `own`.
+pub(super) fn scatter_linear(
+    plan: &mut Schedule,
+    team: impl Team,
+    block: impl Fn(u32) -> Span,
+    own: Span,
+    root: u32,
+    recv: Receive,
+) {
     if team.me() == root {
         for member in (1..team.size()).map(|distance| team.ahead(distance)) {
             plan.wait_if_full();
@@ -103,7 +130,7 @@ pub(crate) fn scatterv(
         }
         plan.copy(block(root), own);
     } else {
-        plan.recv_up_to(team.address(root), own);
+        recv(plan, team.address(root), own);
     }
     plan.wait();
 }

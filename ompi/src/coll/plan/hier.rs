@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::allgather::allgather_blocks;
-use super::gather::{forwards, gather_by_tree, scatter_by_tree};
+use super::gather::{forwards, gather_by_tree, gather_linear, scatter_by_tree, scatter_linear};
 use super::placement::{Placement, Position};
 use super::reduce::Operation;
 use super::schedule::{HostStep, Schedule};
@@ -107,16 +107,23 @@ pub(crate) fn allreduce(
 /// Gathers on each host and then among the leaders. `whole` matters only at the root.
 pub(crate) fn gather(plan: &mut Schedule, at: Position, own: Span, whole: Span) {
     let Some(leaders) = at.leaders else {
-        return gather_linear(plan, at.host, own, |_| Span::EMPTY, at.leader);
+        return gather_linear(plan, at.host, own, |_| Span::EMPTY, at.leader, Schedule::recv);
     };
     let held = LeaderBuffers::new(plan, at, leaders.is_root(), own, whole);
     let members = Blocks::even(held.share, at.host.size());
-    gather_linear(plan, at.host, own, |member| members.block(member), at.leader);
+    gather_linear(plan, at.host, own, |member| members.block(member), at.leader, Schedule::recv);
     if forwards(plan, leaders.size(), held.block_len) {
         let len = |hosts| held.bytes(hosts).len();
         gather_by_tree(plan, leaders, held.share, held.sorted, leaders.root_host, len);
     } else {
-        gather_linear(plan, leaders, held.share, |host| held.of_host(host), leaders.root_host);
+        gather_linear(
+            plan,
+            leaders,
+            held.share,
+            |host| held.of_host(host),
+            leaders.root_host,
+            Schedule::recv,
+        );
     }
     if leaders.is_root() && !at.placement.is_consecutive() {
         pairs(at.placement, whole, held.sorted).for_each(|(to, from)| plan.copy(from, to));
@@ -126,7 +133,7 @@ pub(crate) fn gather(plan: &mut Schedule, at: Position, own: Span, whole: Span) 
 /// Scatters among the leaders and then on each host. `whole` matters only at the root.
 pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span) {
     let Some(leaders) = at.leaders else {
-        return scatter_linear(plan, at.host, |_| Span::EMPTY, own, at.leader);
+        return scatter_linear(plan, at.host, |_| Span::EMPTY, own, at.leader, Schedule::recv);
     };
     let held = LeaderBuffers::new(plan, at, leaders.is_root(), own, whole);
     if leaders.is_root() && !at.placement.is_consecutive() {
@@ -136,13 +143,20 @@ pub(crate) fn scatter(plan: &mut Schedule, at: Position, whole: Span, own: Span)
         let len = |hosts| held.bytes(hosts).len();
         scatter_by_tree(plan, leaders, held.sorted, held.share, leaders.root_host, len);
     } else {
-        scatter_linear(plan, leaders, |host| held.of_host(host), held.share, leaders.root_host);
+        scatter_linear(
+            plan,
+            leaders,
+            |host| held.of_host(host),
+            held.share,
+            leaders.root_host,
+            Schedule::recv,
+        );
     }
     let members = Blocks::even(held.share, at.host.size());
     // In place, the root's block is part of its input, which is not written.
     let stays = leaders.is_root() && own.slot == whole.slot;
     let own = if stays { members.block(at.leader) } else { own };
-    scatter_linear(plan, at.host, |member| members.block(member), own, at.leader);
+    scatter_linear(plan, at.host, |member| members.block(member), own, at.leader, Schedule::recv);
 }
 
 pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, whole: Span) {
@@ -156,7 +170,14 @@ pub(crate) fn allgather(plan: &mut Schedule, at: Position, own: Span, whole: Spa
 /// Leaves every rank's block in every rank's `sorted`, which has one block for each place.
 pub(super) fn allgather_sorted(plan: &mut Schedule, at: Position, own: Span, sorted: Blocks) {
     let first = at.host.places().start;
-    gather_linear(plan, at.host, own, |member| sorted.block(first + member), at.leader);
+    gather_linear(
+        plan,
+        at.host,
+        own,
+        |member| sorted.block(first + member),
+        at.leader,
+        Schedule::recv,
+    );
     if let Some(leaders) = at.leaders {
         let len = |host| sorted.bytes(at.placement.places_on(host..host + 1)).len();
         let cuts = cuts((0..leaders.size()).map(len));
@@ -190,8 +211,8 @@ pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: S
         pairs(placement, input, sorted).for_each(|(from, to)| plan.copy(from, to));
     }
     let Some(leaders) = at.leaders else {
-        gather_linear(plan, host, sorted, |_| Span::EMPTY, leader);
-        return scatter_linear(plan, host, |_| Span::EMPTY, output, leader);
+        gather_linear(plan, host, sorted, |_| Span::EMPTY, leader, Schedule::recv);
+        return scatter_linear(plan, host, |_| Span::EMPTY, output, leader, Schedule::recv);
     };
     // Both buffers are viewed in two ways: as one row for each member of this host, or as one share
     // for each host.
@@ -199,7 +220,7 @@ pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: S
     let row = |of: Span, member| Blocks::even(Blocks::even(of, here).block(member), size);
     let share = |of: Span, host| Blocks::even(of, size).run(placement.places_on(host..host + 1));
 
-    gather_linear(plan, host, sorted, |member| row(inbox, member).whole(), leader);
+    gather_linear(plan, host, sorted, |member| row(inbox, member).whole(), leader, Schedule::recv);
     for to in 0..placement.hosts() {
         for member in 0..here {
             let blocks = row(inbox, member).run(placement.places_on(to..to + 1));
@@ -213,7 +234,14 @@ pub(crate) fn alltoall(plan: &mut Schedule, at: Position, input: Span, output: S
             plan.copy(sent.block(member), row(outbox, member).block(placement.rank_at(place)));
         }
     }
-    scatter_linear(plan, host, |member| row(outbox, member).whole(), output, leader);
+    scatter_linear(
+        plan,
+        host,
+        |member| row(outbox, member).whole(),
+        output,
+        leader,
+        Schedule::recv,
+    );
 }
 
 /// Where a leader keeps the blocks of a gather or a scatter.
@@ -254,44 +282,4 @@ fn pairs(placement: &Placement, ranked: Span, sorted: Span) -> impl Iterator<Ite
     let [ranked, sorted] = [ranked, sorted].map(|span| Blocks::even(span, placement.size()));
     (0..placement.size())
         .map(move |place| (ranked.block(placement.rank_at(place)), sorted.block(place)))
-}
-
-/// Brings each member's `own` straight to its `block` at `root`.
-fn gather_linear(
-    plan: &mut Schedule,
-    team: impl Team,
-    own: Span,
-    block: impl Fn(u32) -> Span,
-    root: u32,
-) {
-    if team.me() == root {
-        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
-            plan.wait_if_full();
-            plan.recv(team.address(member), block(member));
-        }
-        plan.copy(own, block(root));
-    } else {
-        plan.send(team.address(root), own);
-    }
-    plan.wait();
-}
-
-/// Sends each member its `block` straight from `root`, into its `own`.
-fn scatter_linear(
-    plan: &mut Schedule,
-    team: impl Team,
-    block: impl Fn(u32) -> Span,
-    own: Span,
-    root: u32,
-) {
-    if team.me() == root {
-        for member in (1..team.size()).map(|distance| team.ahead(distance)) {
-            plan.wait_if_full();
-            plan.send(team.address(member), block(member));
-        }
-        plan.copy(block(root), own);
-    } else {
-        plan.recv(team.address(root), own);
-    }
-    plan.wait();
 }
