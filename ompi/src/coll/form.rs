@@ -5,7 +5,7 @@ use super::kind::Kind;
 use super::plan::HostStep;
 use super::reduction::Reduction;
 use crate::Result;
-use crate::core::{Awaited, Core, CoreGuard, Task};
+use crate::core::{Core, CoreGuard, Task};
 use crate::request::{CommId, RequestId, Status};
 
 /// The request of a collective that is complete when its call returns.
@@ -114,9 +114,7 @@ pub(super) fn complete_schedule(
     executor.prepare(core, comm, kind, true)?;
     while let Some(needs) = executor.advance(core, reduction) {
         let outcome = match (needs, on_host) {
-            (Needs::Request(request), _) => {
-                core.wait_until(Awaited::Request(request), |core| !core.is_pending(request))
-            }
+            (Needs::Request(request), _) => core.wait_while_pending(request),
             (Needs::Host, Some(on_host)) => on_host(core, &executor, executor.host_step()),
             (Needs::Host, None) => {
                 unreachable!("only a caller that asks for it gets such a step")
