@@ -43,7 +43,7 @@ pub(crate) fn peer_id(name: Name) -> PeerId {
 pub(crate) struct Opened {
     pub transports: Transports,
     /// The endpoint that is kept for RDMA.
-    pub second: Option<Transports>,
+    pub rdma_transports: Option<Transports>,
     /// The socket on which the ranks of this host wake our service thread.
     pub wake_socket: Option<Arc<JobSocket>>,
 }
@@ -70,7 +70,7 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
         .into_iter()
         .try_for_each(|kind| publish(client, &network, kind, kind.address_key()))?;
     let wants_second = settings.hw_rdma_channel && network.address(RDMA_ENDPOINT_KIND).is_some();
-    let second =
+    let rdma_transports =
         wants_second.then(|| open_rdma_endpoint(client, settings, &network)).transpose()?;
     let mut transports = Transports::new(Sm::default(), network);
     let contact = shares_memory.then(|| Contact::open(*job.key())).transpose();
@@ -90,7 +90,7 @@ pub(crate) fn open(client: &Client, settings: &Settings) -> Result<Opened> {
         None if needs_network => *transports.sm() = Sm::alone().map_err(|e| no_memory(job, e))?,
         None => {}
     }
-    Ok(Opened { transports, second, wake_socket })
+    Ok(Opened { transports, rdma_transports, wake_socket })
 }
 
 fn open_verbs(client: &Client, settings: &Settings) -> Result<Openib, Unusable> {

@@ -34,7 +34,7 @@ pub(crate) struct Hosts {
     /// This process's rank in the communicator.
     rank: u32,
     /// The hidden communicator of the ranks on this host.
-    here: CommId,
+    host_comm: CommId,
 }
 
 /// A communicator's hosts, if its collectives go through leaders. This sends nothing.
@@ -55,8 +55,8 @@ fn find_hosts(core: &mut CoreGuard, whole: CommId) -> Result<Option<Arc<Hosts>>>
     };
     let rank = core.comm(whole)?.rank();
     let neighbours = placement.host_of(rank).places().map(|place| placement.rank_at(place));
-    let here = core.host_comm(whole, neighbours)?;
-    let hosts = Arc::new(Hosts { placement, rank, here });
+    let host_comm = core.host_comm(whole, neighbours)?;
+    let hosts = Arc::new(Hosts { placement, rank, host_comm });
     *core.comm_mut(whole)?.upper.get_mut() = Hierarchy::Hosts(hosts.clone());
     Ok(Some(hosts))
 }
@@ -90,9 +90,9 @@ pub(super) fn run<'r, F: Form<'r>>(
         return form.run(core, comm, kind, reduction, build);
     };
     // An allgather waits for all ranks anyway, so it may as well make the segment.
-    let members = Members::of(core, hosts.here)?;
+    let members = Members::of(core, hosts.host_comm)?;
     if kind == Kind::Allgather && !members.alone() {
-        shm::wants_segment(core, hosts.here, members)?;
+        shm::wants_segment(core, hosts.host_comm, members)?;
     }
     let mut executor = core.upper.get_mut::<ExecutorPool>().take();
     executor.plan.delegates_host = true;
@@ -119,31 +119,33 @@ impl Hosts {
         step: HostStep,
         reduction: Option<&Reduction>,
     ) -> Result<()> {
-        let (here, members) = (self.here, Members::of(core, self.here)?);
+        let (host_comm, members) = (self.host_comm, Members::of(core, self.host_comm)?);
         let kind = match step {
-            HostStep::Barrier if shm::wants_segment(core, here, members)? => {
-                return shm::barrier(core, here);
+            HostStep::Barrier if shm::wants_segment(core, host_comm, members)? => {
+                return shm::barrier(core, host_comm);
             }
-            HostStep::Release if shm::has_segment(core, here) => {
-                return shm::bcast(core, here, &Buffer::EMPTY, 0);
+            HostStep::Release if shm::has_segment(core, host_comm) => {
+                return shm::bcast(core, host_comm, &Buffer::EMPTY, 0);
             }
             HostStep::Barrier | HostStep::Release => Kind::Barrier,
-            HostStep::Bcast { data, root } if shm::suits_bcast(core, here, members, data.len)? => {
-                return shm::bcast(core, here, &outer.buffer(data), root);
+            HostStep::Bcast { data, root }
+                if shm::suits_bcast(core, host_comm, members, data.len)? =>
+            {
+                return shm::bcast(core, host_comm, &outer.buffer(data), root);
             }
             HostStep::Bcast { .. } => Kind::Bcast,
             HostStep::Reduce { input, output, root, for_allreduce } => {
                 let send = (input != output).then(|| outer.buffer(input));
                 let (recv, op) = (outer.buffer(output), reduction.expect("a reduction has one"));
                 if (for_allreduce || input.len >= shm::LARGE)
-                    && shm::reduce_in_segment_order(core, here, &send, &recv, op, root)?
+                    && shm::reduce_in_segment_order(core, host_comm, &send, &recv, op, root)?
                 {
                     return Ok(());
                 }
                 Kind::Reduce
             }
         };
-        run_schedule(core, here, kind, reduction, |run| {
+        run_schedule(core, host_comm, kind, reduction, |run| {
             let step = step.map_spans(|span| run.bind(outer.buffer(span)));
             let op = reduction.map(Reduction::operation);
             plan::hier::by_messages(&mut run.plan, members.team, step, op);

@@ -181,7 +181,7 @@ impl Core {
     }
 
     /// Whether this is `MPI_COMM_WORLD`, or the hidden communicator of its ranks on this host.
-    pub(crate) fn is_part_of_world(&self, id: CommId) -> bool {
+    pub(crate) fn is_world_or_its_host_comm(&self, id: CommId) -> bool {
         id == CommId::WORLD || self.comm(CommId::WORLD).is_ok_and(|world| world.local == Some(id))
     }
 

@@ -134,7 +134,7 @@ impl Core {
         self.mtl.on_link_lost(&mut self.transports, link, &error);
         self.rma.on_link_lost(link, &error);
         self.lost.peers.push(LostPeer { name, link, reason, error });
-        self.fail_hopeless_receives();
+        self.fail_receives_from_lost_peers();
     }
 
     /// What the transport has said of a peer's link, if that is lost.
@@ -161,7 +161,7 @@ impl Core {
         self.lost.check(|name| may_need(&self.comms, (comm, pattern), name))
     }
 
-    fn fail_hopeless_receives(&mut self) {
+    fn fail_receives_from_lost_peers(&mut self) {
         for LostPeer { name, error, .. } in &self.lost.peers {
             self.mtl
                 .fail_receives(error, |it| may_need(&self.comms, (it.comm, it.envelope), *name));
@@ -174,7 +174,7 @@ impl Core {
     }
 
     /// Ends the job if [`Core::check_all_members`] fails.
-    pub(crate) fn end_job_if_stranded(&self) {
+    pub(crate) fn end_job_if_member_lost(&self) {
         self.check_all_members().unwrap_or_else(|error| end_job(&self.client, &error));
     }
 
@@ -182,7 +182,7 @@ impl Core {
     /// they do, so that no buffer is still in use when it returns.
     #[cold]
     pub(super) fn check_wait(&mut self, awaited: Awaited) -> Result<()> {
-        self.fail_hopeless_receives();
+        self.fail_receives_from_lost_peers();
         match awaited {
             Awaited::Probe(comm, pattern) => self.check_sender(comm, pattern)?,
             Awaited::Collective(comm) => self.check_members(comm)?,
@@ -193,7 +193,7 @@ impl Core {
         let waited = idle.map_or(Duration::ZERO, |it| it.waited + LONGEST_GAP.min(now - it.polled));
         self.lost.idle = Some(Idle { activity, polled: now, waited });
         if waited >= IDLE_LIMIT && self.lost.policy != OnLostLink::ReturnErrorsAndWait {
-            self.end_job_if_stranded();
+            self.end_job_if_member_lost();
         }
         Ok(())
     }

@@ -47,8 +47,8 @@ pub(crate) fn start(
             serve_while_busy(&borrower);
         })?;
     }
-    let second = core.rdma_endpoint.as_ref().map(|endpoint| &endpoint.transports.network);
-    for watched in [network].into_iter().chain(second).flat_map(|network| network.watched()) {
+    let rdma_network = core.rdma_endpoint.as_ref().map(|endpoint| &endpoint.transports.network);
+    for watched in [network].into_iter().chain(rdma_network).flat_map(|network| network.watched()) {
         watch_transport(&service, watched, borrower.clone(), oversubscribed)?;
     }
     Ok(Some(service))
@@ -113,7 +113,8 @@ fn network_handler(borrower: Borrower<Core>, oversubscribed: bool) -> impl FnMut
 /// Makes progress for as long as there is any to make and the application stays away.
 fn serve_while_busy(borrower: &Borrower<Core>) {
     let mut last_moved = None;
-    // If a command ends this early, the peers that still wait will wake the thread again.
+    // The loop stops when another thread waits for this one to acknowledge a command. Peers that
+    // still need progress will wake this thread again.
     while let Some(moved) = borrower.try_borrow(serve).filter(|_| !Service::has_commands()) {
         match last_moved {
             _ if moved => last_moved = Some(Instant::now()),

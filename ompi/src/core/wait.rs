@@ -28,7 +28,7 @@ pub(crate) enum Awaited {
     Memory,
     /// Something outside the job, such as a time or a new connection, which rings no doorbell.
     Outside,
-    /// Room for the last answers, before the transports close.
+    /// Room to send the queued control messages and one-sided replies, before the transports close.
     Flush,
 }
 

@@ -45,8 +45,8 @@ pub(crate) fn start_service(
     let job_socket = Arc::new(JobSocket::open(*client.job().key())?);
     client.note(Note::Reachable(job_socket.address()));
     thread.watch(Arc::clone(&job_socket), Event::Readable, move || {
-        while let Ok(Some(letter)) = job_socket.receive() {
-            client.note(Note::Answer(letter.label, sample(&borrower)));
+        while let Ok(Some(survey)) = job_socket.receive() {
+            client.note(Note::Answer(survey.label, sample(&borrower)));
         }
     })?;
     Ok(service)

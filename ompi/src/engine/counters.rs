@@ -5,7 +5,7 @@ use crate::core::Core;
 use crate::mtl::{FlowControl, Mtl};
 use crate::pt2pt::Buffers;
 
-/// How a number moves.
+/// The class of a performance variable in the tool interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
     /// How much of something is in use.
@@ -16,13 +16,13 @@ pub enum Measure {
     Count,
 }
 
-/// One such number.
+/// A performance variable of the tool interface.
 pub struct Counter {
-    /// Its first word is its framework, as a parameter's is.
+    /// The variable's name. As in a parameter's name, the first word is the framework.
     pub name: &'static str,
-    /// How it moves.
+    /// The variable's class.
     pub measure: Measure,
-    /// What it is.
+    /// The description that the tool interface gives to programs.
     pub help: &'static str,
     read: fn(&Core) -> usize,
 }

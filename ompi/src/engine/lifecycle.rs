@@ -38,7 +38,8 @@ impl Engine {
         opal::trace::init(&settings);
         let client = Arc::new(Client::start(&settings).map_err(failure)?);
         let job = client.job();
-        let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
+        let wireup::Opened { transports, rdma_transports, wake_socket } =
+            wireup::open(&client, &settings)?;
 
         let oversubscribed = settings.mpi_yield_when_idle.unwrap_or(job.oversubscribed());
         let tuning = Tuning {
@@ -57,7 +58,7 @@ impl Engine {
             core.on_lost_link(OnLostLink::AlwaysEndJob);
         }
         *core.upper.get_mut() = CollSegments::new(&settings);
-        core.open_rdma_endpoint(second);
+        core.open_rdma_endpoint(rdma_transports);
         if settings.mpi_check {
             core.mtl.check_messages();
         }
@@ -96,7 +97,7 @@ impl Engine {
         }
         // Until the last rank is here, somebody may still want a message that we hold.
         let mut core = self.enter_as(&"MPI_Finalize");
-        core.end_job_if_stranded();
+        core.end_job_if_member_lost();
         core.on_lost_link(OnLostLink::AlwaysEndJob);
         diagnosis::end_observation(&mut core)?;
         coll::last_barrier(&mut core)?;

@@ -110,7 +110,7 @@ pub fn restore<T>(
     Ok(value)
 }
 
-/// Returns on every rank the reason of the lowest rank that has one, after that rank's number.
+/// Returns on every rank the reason of the lowest rank that refuses, prefixed with "rank N".
 fn first_refusal(core: &mut CoreGuard, own: Option<String>) -> Result<Option<String>> {
     let rank = core.job().name().rank;
     let first = coll::world_min(core, own.as_ref().map_or(u32::MAX, |_| rank))?;

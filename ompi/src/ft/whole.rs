@@ -44,7 +44,8 @@ pub(crate) fn offer_whole_snapshots(
 }
 
 impl SnapshotHandler {
-    /// A rank that returns before it has agreed or refused counts as busy.
+    /// Quiesces and saves this rank. If this returns without having voted or refused, the runtime
+    /// reports the rank as busy.
     fn on_snapshot(&self, core: &mut Core, stop: &mut Stop) {
         if core.client.checkpointer().is_some_and(Checkpointer::names_state) {
             return;
@@ -60,8 +61,8 @@ impl SnapshotHandler {
         if quiesce_whole_job(core, stop) {
             let has_verbs = core.transports.network.uses_device();
             let rings = core.transports.sm().memory();
-            let is_tied = comm::has_split_by_host(core);
-            let mut library = Library { rings, has_verbs, is_tied, ..Library::default() };
+            let must_share_host = comm::has_split_by_host(core);
+            let mut library = Library { rings, has_verbs, must_share_host, ..Library::default() };
             coll::list_segments(core, &mut library);
             if let Some(resumed) = stop.save(library)
                 && let Err(error) = resumed.map_err(failure).and_then(|it| self.resume(core, it))
@@ -77,9 +78,14 @@ impl SnapshotHandler {
         }
     }
 
-    fn resume(&self, core: &mut Core, Resumed { settings, divided }: Resumed) -> Result<()> {
+    fn resume(
+        &self,
+        core: &mut Core,
+        Resumed { settings, detached_segments }: Resumed,
+    ) -> Result<()> {
         let client = Arc::clone(&core.client);
-        let wireup::Opened { transports, second, wake_socket } = wireup::open(&client, &settings)?;
+        let wireup::Opened { transports, rdma_transports, wake_socket } =
+            wireup::open(&client, &settings)?;
         let mut old = std::mem::replace(&mut core.transports, transports);
         // The devices are gone, and their library would wait for them.
         old.network.leak_devices();
@@ -88,12 +94,12 @@ impl SnapshotHandler {
         core.wait_policy.renew(oversubscribed);
         stall::on_restore(core);
         let links = core.mtl.on_restore(oversubscribed);
-        core.open_rdma_endpoint(second);
+        core.open_rdma_endpoint(rdma_transports);
         for link in links {
             let peer = core.peer_of(link);
             core.link_to(peer)?;
         }
-        coll::detach_segments(core, &divided);
+        coll::detach_segments(core, &detached_segments);
         let service =
             diagnosis::start_service(core, &self.borrower, wake_socket).map_err(failure)?;
         *self.service.lock().unwrap_or_else(PoisonError::into_inner) = service;
@@ -113,7 +119,8 @@ fn poll_until(core: &mut Core, mut done: impl FnMut(&mut Core, u32) -> bool) {
     }
 }
 
-/// Waits until no message is in flight, or will be before some program goes on. It is collective.
+/// Waits until no message is in flight, and none can be sent until a rank's program runs again. All
+/// ranks must call it.
 ///
 /// One round leaves nothing in flight that was sent before it, but what arrives may call for an
 /// answer. So rounds follow each other until one has brought nothing to any rank.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::ptr::NonNull;
 
+use bytemuck::{Pod, Zeroable};
 use opal::btl::{LinkId, MemoryHandle, RdmaOps, RemoteKey};
 use opal::buffer::Buffer;
 use opal::sys::incarnation;
@@ -14,10 +15,22 @@ use crate::request::CommId;
 use crate::rma::Area;
 use crate::{Result, coll};
 
-/// What each rank tells the others of its part: the area's number, the address, the length, the
-/// length of the file behind it or zero, the endpoint that has the remote key (1 or 2) or zero, the
-/// two words of the key, and the incarnation of the process in which the key was made.
-type PartInfo = [u64; 8];
+/// What each rank tells the others of its part.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct PartInfo {
+    /// The number by which requests name the part.
+    area: u64,
+    address: u64,
+    len: u64,
+    /// The length of the file that the part maps, or zero if there is none.
+    file_len: u64,
+    /// The endpoint that has the remote key (1 or 2), or zero if the part is not registered.
+    endpoint: u64,
+    key: [u64; 2],
+    /// The incarnation of the process in which the key was made.
+    incarnation: u64,
+}
 
 struct Part {
     owner: Name,
@@ -138,8 +151,15 @@ pub fn open_region(
     let (address, len) = (start.expose_provenance() as u64, memory.len() as u64);
     let endpoint = registration.map_or(0, |_| 1 + u64::from(core.rdma_endpoint.is_some()));
     let incarnation = incarnation::count();
-    let own: PartInfo =
-        [own_area, address, len, file_len, endpoint, key[0], key[1], incarnation.into()];
+    let own = PartInfo {
+        area: own_area,
+        address,
+        len,
+        file_len,
+        endpoint,
+        key,
+        incarnation: incarnation.into(),
+    };
     let mut region = Region {
         parts: Box::default(),
         own_area,
@@ -153,7 +173,8 @@ pub fn open_region(
         let mut mappings = exchange_files(core, comm, &infos, file)?;
         let group = core.comm(comm)?.group();
         let part = |rank: u32| {
-            let [area, address, len, _, endpoint, key @ .., theirs] = infos[rank as usize];
+            let PartInfo { area, address, len, endpoint, key, incarnation: theirs, .. } =
+                infos[rank as usize];
             let (len, mapping) = (len as usize, mappings[rank as usize].take());
             let here = match &mapping {
                 _ if rank == me => NonNull::new(start).or(Some(NonNull::dangling())),
@@ -191,7 +212,7 @@ fn exchange_files(
 ) -> Result<Vec<Option<Mapping>>> {
     let (me, labels) = (core.comm(comm)?.rank(), core.next_context(comm)?);
     let label = |rank: u32| labels.derive(rank.into()).to_bits();
-    let file_len = |rank: u32| infos[rank as usize][3] as usize;
+    let file_len = |rank: u32| infos[rank as usize].file_len as usize;
     let mut neighbours: Vec<(u32, LinkId)> = Vec::new();
     for rank in (me + 1..infos.len() as u32).chain(0..me) {
         let name = core.comm(comm)?.group().name(rank);

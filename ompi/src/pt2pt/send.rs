@@ -41,7 +41,7 @@ fn send_whole(core: &mut Core, comm: CommId, to: Peer, tag: Tag, buffer: &Buffer
         if core.wait_policy.threaded
             && let Some((port, _)) = direct(core, comm, to, tag)
         {
-            port.claim_ahead();
+            port.prefetch_slot();
         }
         return send_short(core, comm, to, tag, buffer);
     }
@@ -120,7 +120,7 @@ pub(crate) fn post_send(
     id
 }
 
-/// Starts a send on the collective twin of `comm`, where any tag but all ones is allowed.
+/// Starts a send in the collective context of `comm`, where any tag but all ones is allowed.
 pub fn coll_isend(
     core: &mut Core,
     comm: CommId,
@@ -134,7 +134,8 @@ pub fn coll_isend(
     Ok(post_send(core, comm, link, envelope, buffer, false, true))
 }
 
-/// Sends on the collective twin of `comm` without waiting. What cannot go at once goes from a copy.
+/// Sends in the collective context of `comm` without waiting. Data that cannot go at once is
+/// copied.
 pub(crate) fn coll_send_detached(
     core: &mut Core,
     comm: CommId,

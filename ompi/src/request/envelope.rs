@@ -4,8 +4,8 @@ use opal::btl::FrameKey;
 
 /// Separates the messages of one communicator from those of all others.
 ///
-/// A context is a 64-bit hash that every member derives for itself, so making a communicator needs
-/// no agreement. The lowest bit marks the collective twin of a context.
+/// A context is a 64-bit hash, so the members of a new communicator need not search for a number
+/// that is free on all of them. The lowest bit is set in a communicator's collective context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Context(u64);
 
@@ -32,7 +32,7 @@ impl Context {
         Self(bits & !1)
     }
 
-    /// The twin that carries the communicator's collectives.
+    /// The context that carries the communicator's collectives.
     #[inline(always)]
     pub(crate) fn collective(self) -> Self {
         Self(self.0 | 1)

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
 
+use bytemuck::{Pod, Zeroable};
 use opal::buffer::Buffer;
 use opal::sys::maps::page_size;
 use opal::sys::memfd::{self, Mapping};
@@ -37,9 +38,17 @@ pub enum Memory {
     Dynamic,
 }
 
-/// What each rank tells the others: the length of its part, its unit, whether it may be padded,
-/// and whether the rank has its memory.
-type PartInfo = [u64; 4];
+/// What each rank tells the others of its part of a window.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct PartInfo {
+    len: u64,
+    unit: u64,
+    /// One if the part may be padded to whole pages, and otherwise zero.
+    padded: u64,
+    /// One if the rank has its memory, and otherwise zero.
+    allocated: u64,
+}
 
 /// New memory that peers can map, and its length. There is no file if the length is zero.
 #[derive(Default)]
@@ -109,9 +118,10 @@ fn build_window(core: &mut CoreGuard, comm: CommId, memory: Memory, unit: usize)
     };
     let own = SharedMemory::new(if flavor == Flavor::Allocated { len } else { 0 });
     let made = own.and_then(|own| Ok((own, SharedMemory::new(CONTROL_LEN)?)));
-    let info: PartInfo = [len as u64, unit as u64, padded.into(), made.is_ok().into()];
+    let (padded, allocated) = (padded.into(), made.is_ok().into());
+    let info = PartInfo { len: len as u64, unit: unit as u64, padded, allocated };
     let infos = coll::allgather_value(core, comm, info)?;
-    check_all_allocated(infos.iter().map(|info| info[3]), made.as_ref().err())?;
+    check_all_allocated(infos.iter().map(|info| info.allocated), made.as_ref().err())?;
     let made = made.expect("the ranks have agreed");
     core.uninterrupted(|core| open_window(core, comm, (memory, flavor), made, &infos))
 }
@@ -147,7 +157,7 @@ fn open_window(
         };
         let mapped =
             start.zip(update_lock(rank)).map(|(start, update_lock)| Mapped { start, update_lock });
-        let (len, unit) = (info[0] as usize, info[1] as usize);
+        let (len, unit) = (info.len as usize, info.unit as usize);
         Target { mapped, len, unit, open: false, held: None, post: None }
     };
     let targets: Box<[_]> = (0..).zip(infos).map(target).collect();
@@ -199,10 +209,10 @@ fn share_block(
                    MPI_COMM_TYPE_SHARED, and keep sm in the btl list";
         return Err(Error::new(ErrorClass::RmaShared, why));
     }
-    let align = if infos.iter().all(|info| info[2] != 0) { page_size() } else { 1 };
+    let align = if infos.iter().all(|info| info.padded != 0) { page_size() } else { 1 };
     let mut total = 0usize;
     let mut next_offset = |info: &PartInfo| {
-        let end = total.saturating_add((info[0] as usize).next_multiple_of(align));
+        let end = total.saturating_add((info.len as usize).next_multiple_of(align));
         std::mem::replace(&mut total, end)
     };
     let offsets = infos.iter().map(&mut next_offset).collect();

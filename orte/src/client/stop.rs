@@ -126,7 +126,7 @@ pub struct Resumed {
     /// The parameters of the new launch.
     pub settings: Settings,
     /// The addresses of the collective segments that the process no longer shares.
-    pub divided: Vec<usize>,
+    pub detached_segments: Vec<usize>,
 }
 
 /// One attempt of all ranks to save themselves.
@@ -212,10 +212,10 @@ impl Stop<'_, '_> {
             Capture::Taken(image) => self.outcome = Outcome::Taken(image),
             Capture::Over => {}
             Capture::Failed(why) => self.refuse(why),
-            Capture::Resumed(Resumption { divided, rejoin_info }) => {
+            Capture::Resumed(Resumption { detached_segments, rejoin_info }) => {
                 self.outcome = Outcome::Resumed;
                 let settings = self.client.rejoin(&rejoin_info, self.orders);
-                return Some(settings.map(|settings| Resumed { settings, divided }));
+                return Some(settings.map(|settings| Resumed { settings, detached_segments }));
             }
         }
         None

@@ -42,7 +42,7 @@ pub struct Library {
     /// Whether the verbs devices that are open are the library's.
     pub has_verbs: bool,
     /// Whether the ranks of this host must stay together, even if they map no memory in common.
-    pub is_tied: bool,
+    pub must_share_host: bool,
 }
 
 /// The outcome of saving a whole process.
@@ -60,7 +60,7 @@ pub enum Capture {
 /// What a restored process learns from its restorer.
 pub struct Resumption {
     /// The addresses of the collective segments that the process no longer shares with others.
-    pub divided: Vec<usize>,
+    pub detached_segments: Vec<usize>,
     /// The bytes that the restorer's caller has passed for the library inside the image.
     pub rejoin_info: Vec<u8>,
 }
@@ -87,7 +87,7 @@ struct Ties {
     /// The first rank on the host where the process was saved.
     first: u32,
     /// Whether the ranks of that host must be restored on one host.
-    is_tied: bool,
+    must_share_host: bool,
 }
 
 /// The sets of a snapshot's ranks that must each be restored on one host, because they share memory
@@ -96,10 +96,11 @@ pub fn tied_ranks(snapshot: &Snapshot) -> Result<Vec<Vec<u32>>> {
     let mut hosts = BTreeMap::<u32, (Vec<u32>, bool)>::new();
     for local in snapshot.locals.iter().filter(|_| snapshot.is_whole()) {
         let ties = postcard::from_bytes(&snapshot.read_part(local, whole::TIES)?);
-        let Ties { first, is_tied } = ties.map_err(|_| error!("a rank's record is damaged"))?;
+        let Ties { first, must_share_host } =
+            ties.map_err(|_| error!("a rank's record is damaged"))?;
         let host = hosts.entry(first).or_default();
         host.0.push(local.name.rank);
-        host.1 |= is_tied;
+        host.1 |= must_share_host;
     }
     Ok(hosts.into_values().filter(|host| host.1 && host.0.len() > 1).map(|host| host.0).collect())
 }

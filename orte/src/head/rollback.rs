@@ -1,4 +1,4 @@
-//! Takes the job's files back for a restart. First all hosts check that the job can go back to its
+//! Rolls the job's files back for a restart. First all hosts check that the job can go back to its
 //! snapshot, and only then do they undo its changes.
 
 use std::collections::{BTreeMap, BTreeSet};

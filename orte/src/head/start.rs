@@ -67,9 +67,9 @@ pub fn run(
     // A spawn may bring in a host that the first ranks do not use.
     let is_alone = allocation.nodes.iter().all(|node| node.here);
     // A debugger that started us waits for this very process to stop, so the head must not fork off
-    // from a front process (see `plm::signals`).
+    // from a relay process (see `plm::signals`).
     let catch =
-        if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_in_front };
+        if is_alone || mpir::is_debugged() { Signals::catch } else { Signals::catch_through_relay };
     let signal_policy =
         SignalPolicy::new(settings, snapshots.as_ref().and_then(|config| config.signal))?;
     let signals = catch(signal_policy.of_mpirun()).map_err(system)?;
@@ -77,7 +77,7 @@ pub fn run(
         report_pid(path, pid)
             .map_err(|error| error!("--report-pid {}: {error}", path.display()))?;
     }
-    // The front must not share the reactor, so this comes after the fork.
+    // The relay must not share the reactor, so this comes after the fork.
     let reactor = Reactor::new().map_err(system)?;
     let mut hosts = Hosts::new(&reactor, allocation, key, signal_policy).map_err(system)?;
     let diagnosis = Diagnosis::new(&reactor, plan, pid)?;

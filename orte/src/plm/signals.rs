@@ -1,10 +1,10 @@
 //! The signals that `mpirun` or a daemon itself receives, as a descriptor to wait on. Knows nothing
 //! of ranks.
 //!
-//! In a job with other hosts, the process that the user started is only a *front*, which passes its
+//! In a job with other hosts, the process that the user started is only a *relay*, which passes its
 //! signals to a child. That child is the head. It goes on sending heartbeats to the daemons while
-//! the front is stopped, and ends the job in good order if the front is killed. Debuggers attach to
-//! the front, so the head passes it their table of the ranks.
+//! the relay is stopped, and ends the job in good order if the relay is killed. Debuggers attach to
+//! the relay, so the head passes it their table of the ranks.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -25,7 +25,7 @@ use crate::error;
 use crate::proto::frame;
 use crate::sys::{self, host_variables};
 
-/// The head sends this signal to tell the front of a new table of ranks. By default it is ignored.
+/// The head sends this signal to tell the relay of a new table of ranks. By default it is ignored.
 const NEW_TABLE: Signal = Signal::SIGURG;
 
 /// The signals that end the job if `mpirun` gets them.
@@ -99,8 +99,8 @@ fn forwarded(list: &str) -> Result<SigSet> {
 
 pub enum Signals {
     Own(SignalFd),
-    /// The front writes each signal to the pipe as one byte, and its death reads as SIGKILL. The
-    /// socket carries the debuggers' table to the front, whose process id comes last.
+    /// The relay writes each signal to the pipe as one byte, and its death reads as SIGKILL. The
+    /// socket carries the debuggers' table to the relay, whose process id comes last.
     Relayed(PipeReader, UnixStream, Pid),
 }
 
@@ -112,17 +112,17 @@ impl Signals {
         Self::of(&set)
     }
 
-    /// Forks, and catches the signals in the child. The calling process becomes the child's front.
-    pub fn catch_in_front(also: SigSet) -> io::Result<Self> {
+    /// Forks, and catches the signals in the child. The calling process becomes the relay.
+    pub fn catch_through_relay(also: SigSet) -> io::Result<Self> {
         let set = handled(also) | Signal::SIGCHLD | NEW_TABLE;
         // SAFETY: no handler is installed. Were SIGCHLD left ignored, the status would be lost.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         set.thread_block()?;
-        let ((reader, writer), (to_front, tables), own) =
+        let ((reader, writer), (to_relay, tables), own) =
             (io::pipe()?, UnixStream::pair()?, getpid());
         // SAFETY: there is no other thread, so the child may do anything.
         if let ForkResult::Parent { child } = unsafe { fork() }? {
-            std::process::exit(front(&set, writer, &tables, child)?);
+            std::process::exit(relay(&set, writer, &tables, child)?);
         }
         // With another name and process group, the head survives a user who kills every `mpirun` or
         // the whole group. It keeps a terminal's group, though, since only there can ssh ask
@@ -133,7 +133,7 @@ impl Signals {
         }
         (Signal::SIGTTIN | Signal::SIGTTOU).thread_block()?;
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self::Relayed(reader, to_front, own))
+        Ok(Self::Relayed(reader, to_relay, own))
     }
 
     fn of(set: &SigSet) -> io::Result<Self> {
@@ -153,7 +153,7 @@ impl Signals {
                 all.find(|it| !is_about_this_process(it))
                     .map(|it| (it.ssi_signo as i32, it.ssi_pid))?
             }
-            Self::Relayed(front, ..) => match front.read(&mut byte).ok()? {
+            Self::Relayed(relay, ..) => match relay.read(&mut byte).ok()? {
                 0 => {
                     // The ended pipe would be readable for ever.
                     *self = Self::of(&SigSet::empty()).ok()?;
@@ -169,20 +169,20 @@ impl Signals {
     pub fn publish(&self, table: &Table) {
         match self {
             Self::Own(_) => mpir::publish(table),
-            Self::Relayed(_, socket, front) => {
-                if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *front) {
-                    // A thread writes the table, which may not fit the socket while the front is
+            Self::Relayed(_, socket, relay) => {
+                if let (Ok(mut socket), true) = (socket.try_clone(), getppid() == *relay) {
+                    // A thread writes the table, which may not fit the socket while the relay is
                     // stopped.
                     let frame = frame::encode(table);
                     let _ =
                         opal::sys::threads::spawn("skein-mpir", move || socket.write_all(&frame));
-                    let _ = kill(*front, NEW_TABLE);
+                    let _ = kill(*relay, NEW_TABLE);
                 }
             }
         }
     }
 
-    /// Stops this process until it is continued, unless the front stops in its place.
+    /// Stops this process until it is continued, unless the relay stops in its place.
     pub fn suspend(&self) {
         if let Self::Own(_) = self {
             let _ = raise(Signal::SIGSTOP);
@@ -194,13 +194,13 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Own(signals) => signals.as_fd(),
-            Self::Relayed(front, ..) => front.as_fd(),
+            Self::Relayed(relay, ..) => relay.as_fd(),
         }
     }
 }
 
-/// The front's main loop. Returns its exit status.
-fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) -> io::Result<i32> {
+/// The relay's main loop. Returns its exit status.
+fn relay(set: &SigSet, mut to_head: PipeWriter, tables: &UnixStream, head: Pid) -> io::Result<i32> {
     tables.set_read_timeout(Some(Duration::from_secs(1)))?;
     let signals = SignalFd::with_flags(set, SfdFlags::SFD_CLOEXEC)?;
     loop {
@@ -218,7 +218,7 @@ fn front(set: &SigSet, mut relay: PipeWriter, tables: &UnixStream, head: Pid) ->
                     mpir::publish(&table);
                 }
             }
-            _ => _ = relay.write_all(&[signal as u8]),
+            _ => _ = to_head.write_all(&[signal as u8]),
         }
         if signal == Signal::SIGTSTP {
             raise(Signal::SIGSTOP)?;

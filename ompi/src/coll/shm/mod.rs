@@ -1,8 +1,8 @@
 //! Collectives among the ranks of one host, on a shared [`CollSegment`] for each communicator.
 //!
 //! Which algorithm runs depends only on what all members share: the communicator, the operation,
-//! the length, and the collectives that went before. A communicator gets its segment once it has been
-//! used several times, if every member has memory to spare (`setup`).
+//! the length, and the collectives that went before. `MPI_COMM_WORLD` gets its segment at its first
+//! use, and another communicator after several uses, if every member has memory to spare (`setup`).
 
 mod detached;
 mod member;
@@ -23,7 +23,8 @@ use crate::core::Core;
 use crate::request::CommId;
 use crate::scratch::Aligned;
 
-/// Up to this many members, all read each other's posts. More members form a tree of this radix.
+/// Up to this many members, each reads every other's contribution directly. More members form a
+/// tree of this radix.
 const FLAT: usize = RADIX;
 
 /// Whether a communicator has a segment.

@@ -22,8 +22,9 @@ use crate::core::{Core, CoreGuard};
 use crate::request::CommId;
 use crate::scratch::Aligned;
 
-/// The call at which a communicator gets its segment. Making one takes as long as many calls by
-/// messages, and programs make many communicators that they use only once or twice.
+/// The call at which a communicator other than `MPI_COMM_WORLD` gets its segment. Making one takes
+/// as long as many calls by messages, and programs make many communicators that they use only once
+/// or twice.
 const FIRST_ATTEMPT: u64 = 8;
 
 /// The most calls between a refusal and the next attempt.
@@ -106,7 +107,7 @@ fn count_call(core: &mut CoreGuard, comm: CommId, members: Members) -> Result<bo
             *core.comm_mut(comm)?.upper.get_mut() = SegmentState::Unavailable;
             return Ok(false);
         }
-        _ if core.is_part_of_world(comm) => (1, 1),
+        _ if core.is_world_or_its_host_comm(comm) => (1, 1),
         _ => (1, FIRST_ATTEMPT),
     };
     if calls < due {

@@ -51,11 +51,11 @@ impl Doorbell {
         unsafe { std::slice::from_raw_parts(self.flags.add(1).cast().as_ptr(), self.words) }
     }
 
-    /// Tells the doorbell's owner to look at the ring from `caller`.
+    /// Tells the doorbell's owner to look at the ring from `sender`.
     #[cold]
-    pub(super) fn ring(&self, caller: usize) {
-        // Releases the frame to the acquire in `take_callers`.
-        self.bitmap()[caller / 64].fetch_or(1 << (caller % 64), Release);
+    pub(super) fn ring(&self, sender: usize) {
+        // Releases the frame to the acquire in `take_senders`.
+        self.bitmap()[sender / 64].fetch_or(1 << (sender % 64), Release);
         self.flags().rung.store(1, Release);
         // With the fence in `prepare_to_sleep`, either the owner sees `rung` or we see `asleep`.
         fence(SeqCst);
@@ -67,13 +67,13 @@ impl Doorbell {
         self.flags().rung.load(Relaxed) != 0
     }
 
-    /// Gives `caller` the index of each peer that has rung since the last call.
-    pub(super) fn take_callers(&self, mut caller: impl FnMut(usize)) {
+    /// Gives `sender` the index of each peer that has rung since the last call.
+    pub(super) fn take_senders(&self, mut sender: impl FnMut(usize)) {
         self.flags().rung.swap(0, SeqCst);
         for (index, word) in self.bitmap().iter().enumerate() {
             let mut bits = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
             while bits != 0 {
-                caller(index * 64 + bits.trailing_zeros() as usize);
+                sender(index * 64 + bits.trailing_zeros() as usize);
                 bits &= bits - 1;
             }
         }

@@ -173,7 +173,7 @@ impl Sm {
     fn on_doorbell(&mut self) {
         if let Some(doorbell) = self.doorbell() {
             self.unwatch_idle();
-            doorbell.take_callers(|peer| self.watch(self.port_indices[peer] as usize));
+            doorbell.take_senders(|peer| self.watch(self.port_indices[peer] as usize));
         }
     }
 

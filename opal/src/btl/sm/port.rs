@@ -102,12 +102,11 @@ impl Port {
         self.producer.push(&mut self.cells, header, payload, at).inspect(|_| self.notify_reader())
     }
 
-    /// Starts to take the slot of a later send from the peer's cache. This pays where each send
-    /// ends in a locked instruction, which would otherwise wait for the slot that the peer is
-    /// polling.
+    /// Prefetches the ring slot of a later send for writing. This pays where each send ends in a
+    /// locked instruction, which would otherwise wait for the slot that the peer is polling.
     #[inline(always)]
-    pub fn claim_ahead(&self) {
-        self.producer.claim_ahead();
+    pub fn prefetch_slot(&self) {
+        self.producer.prefetch_slot();
     }
 
     /// Shows the peer's next frame to `take`, and moves past it if that returns true.

@@ -205,7 +205,7 @@ impl Producer {
 
     /// Starts to take a coming slot from the reader's cache.
     #[inline(always)]
-    pub(super) fn claim_ahead(&self) {
+    pub(super) fn prefetch_slot(&self) {
         let index = self.end.frames.wrapping_add(2) & self.end.slot_mask;
         cache::claim(self.end.slots.as_ptr().wrapping_add(index as usize));
     }

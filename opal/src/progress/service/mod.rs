@@ -4,7 +4,8 @@
 //! A process has one such thread, for as long as anybody holds a [`Service`]. A command changes the
 //! table of watches, and the thread acknowledges it between two rounds of handlers. No lock is held
 //! while a handler runs or is dropped, so handlers may give commands too. A handler must never wait
-//! for another thread, because that thread may be waiting for an acknowledgement.
+//! for a lock that a thread may hold while it gives a command, because that thread waits for the
+//! acknowledgement.
 
 #[cfg(test)]
 mod tests;

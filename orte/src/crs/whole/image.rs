@@ -110,8 +110,10 @@ impl Image for Whole {
             false => with_own_descriptors(|| self.describe(&mut objects))?,
         };
         let (child, gathered) = (&self.child, &self.reused.gathered);
-        let ties =
-            Ties { first: self.neighbours[0], is_tied: layout.is_tied || self.library.is_tied };
+        let ties = Ties {
+            first: self.neighbours[0],
+            must_share_host: layout.must_share_host || self.library.must_share_host,
+        };
         sstore::write_parts(directory, name, CRS_WHOLE, |out| {
             let mut owners =
                 out.part(record::MEMORY, |out| layout.write(child, &gathered.threads, out))?;

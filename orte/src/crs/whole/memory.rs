@@ -48,7 +48,7 @@ pub struct Layout {
     pages: Vec<Pages>,
     pub files: Vec<Mapped>,
     /// Whether other ranks of this host may share memory with this one, and so must stay with it.
-    pub is_tied: bool,
+    pub must_share_host: bool,
 }
 
 pub fn is_zero(bytes: &[u8]) -> bool {
@@ -138,7 +138,7 @@ impl Layout {
             }
             Sharing::Nameless(kind) => objects.add_mapped(inode, name, end, kind),
         };
-        self.is_tied |= objects.may_be_needed(index);
+        self.must_share_host |= objects.may_be_needed(index);
         Ok((Backing::Object { index, offset }, Pages::None))
     }
 

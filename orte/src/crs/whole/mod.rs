@@ -163,12 +163,12 @@ impl Saver {
             std::slice::from_raw_parts(len.add(1).cast::<u8>(), *len)
         };
         drop(stopped);
-        let Handover { home, given, divided, rejoin_info } =
+        let Handover { home, given, detached_segments, rejoin_info } =
             postcard::from_bytes(encoded).expect("the restorer has checked the version");
         // SAFETY: the restorer's code and data are not used again.
         unsafe { libc::munmap(ptr::with_exposed_provenance_mut(home.start), home.len()) };
         std::mem::forget(std::mem::take(&mut self.0.gathered));
         (self.0.given, self.0.machine) = (given, None);
-        Resumption { divided, rejoin_info }
+        Resumption { detached_segments, rejoin_info }
     }
 }

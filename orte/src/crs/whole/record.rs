@@ -174,7 +174,7 @@ pub struct Handover {
     /// The launcher's descriptors, as `descriptors::Inherited` has them.
     pub given: Vec<(i32, (u64, u64))>,
     /// The addresses of divisible memory that is now this rank's alone.
-    pub divided: Vec<usize>,
+    pub detached_segments: Vec<usize>,
     /// The bytes that the restorer's caller passes to the library.
     pub rejoin_info: Vec<u8>,
 }
@@ -230,7 +230,7 @@ mod tests {
         let handover = Handover {
             home: 51..52,
             given: vec![(53, (54, 55))],
-            divided: vec![56],
+            detached_segments: vec![56],
             rejoin_info: vec![57],
         };
         let bytes = postcard::to_stdvec(&(VERSION, record, handover)).unwrap();

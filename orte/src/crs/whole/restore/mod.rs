@@ -71,11 +71,12 @@ pub fn become_saved(
     set_limits(&record)?;
 
     let made = sharing::make(&record, job, may_share)?;
-    let is_divided = |region: &&record::Region| match region.backing {
-        Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_divided),
+    let is_detached = |region: &&record::Region| match region.backing {
+        Backing::Object { index, .. } => made[index].as_ref().is_some_and(|it| it.is_detached),
         _ => false,
     };
-    let divided = record.regions.iter().filter(is_divided).map(|it| it.range.start).collect();
+    let detached_segments =
+        record.regions.iter().filter(is_detached).map(|it| it.range.start).collect();
     let memory = made.into_iter().map(|made| made.map(|it| it.file)).collect();
     let reopened = Reopened::new(&record, saved, memory, &given, job.launcher)?;
     reopened.fill(&record, saved)?;
@@ -90,7 +91,7 @@ pub fn become_saved(
     let handover = to_bytes(&Handover {
         home: script_builder::script_place(&home),
         given,
-        divided,
+        detached_segments,
         rejoin_info,
     });
     let script = Default::default();

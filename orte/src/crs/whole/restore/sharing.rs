@@ -81,7 +81,7 @@ fn retry_while_blocked<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Res
 pub struct Made {
     pub file: File,
     /// Whether other ranks shared the object, and now each have a copy of their own.
-    pub is_divided: bool,
+    pub is_detached: bool,
 }
 
 /// Makes or receives the memory for each object that has no name. The call is collective, with one
@@ -108,27 +108,27 @@ pub fn make(record: &Record, job: &NewJob, may_share: bool) -> Result<Vec<Option
             infos.iter().filter_map(|(rank, at, it)| Some((*rank, at, it.objects.get(&key)?)));
         let holders = Vec::from_iter(holders);
         let absent = holders.iter().find(|(rank, ..)| job.nodes.of(*rank) != job.nodes.of(me));
-        let is_divided = object.kind == Kind::Divisible && (absent.is_some() || !may_share);
-        if let Some((rank, ..)) = absent.filter(|_| !is_divided) {
+        let is_detached = object.kind == Kind::Divisible && (absent.is_some() || !may_share);
+        if let Some((rank, ..)) = absent.filter(|_| !is_detached) {
             return Err(error!("it shares memory with rank {rank}; restart the two on one host"));
         }
-        if !is_nameless(object) || (holders[0].0 != me && !is_divided) {
+        if !is_nameless(object) || (holders[0].0 != me && !is_detached) {
             made.push(None);
             continue;
         }
         let len = holders.iter().map(|(.., (_, len))| *len).max().unwrap_or(0);
         let file = create(object, len).map_err(failed)?;
-        for (_, address, (index, _)) in holders.iter().skip(1).filter(|_| !is_divided) {
+        for (_, address, (index, _)) in holders.iter().skip(1).filter(|_| !is_detached) {
             retry_while_blocked(|| contact.send_file(address, *index, Some(&file)))
                 .map_err(failed)?;
         }
-        made.push(Some(Made { file, is_divided }));
+        made.push(Some(Made { file, is_detached }));
     }
     for (index, (object, made)) in (0..).zip(record.objects.iter().zip(&mut made)) {
         if made.is_none() && is_nameless(object) {
             let file =
                 retry_while_blocked(|| contact.take_file(index)).and_then(|file| file.try_clone());
-            *made = Some(Made { file: file.map_err(failed)?, is_divided: false });
+            *made = Some(Made { file: file.map_err(failed)?, is_detached: false });
         }
     }
     Ok(made)
