@@ -272,7 +272,11 @@ impl Producer {
         if cell.is_some() {
             payload.share(at, out, Store::Cached);
         } else {
-            self.stores.write(len, |store| payload.share(at, out, store));
+            match len <= FETCHED_EARLY as usize {
+                // A waiting reader would fetch claimed lines back before they have been written.
+                true => payload.read(at, out),
+                false => self.stores.write(len, |store| payload.share(at, out, store)),
+            }
             self.end.bytes = after;
         }
         let (words, cell) = (header.words.map(u64::to_ne_bytes), cell.unwrap_or(IN_RING));
