@@ -37,6 +37,16 @@ static void commit_fault(void)
         FAIL("survived %s", fault);
 }
 
+/* Rank 0 asks for too much memory and handles the error, so another rank reports it. */
+static void allocate_huge_window(void)
+{
+    void *base;
+    MPI_Win win;
+    if (rank == 0)
+        test_return_errors();
+    MPI_Win_allocate_shared(rank == 0 ? (MPI_Aint)1 << 55 : 8, 1, MPI_INFO_NULL, WORLD, &base, &win);
+}
+
 int main(int argc, char **argv)
 {
     fault = argv[1];
@@ -49,6 +59,8 @@ int main(int argc, char **argv)
         return 0;
     }
     OK(MPI_Barrier(WORLD));
+    if (is("huge-window"))
+        allocate_huge_window();
     if (is("hang")) {
         printf("ready\n");
         fflush(stdout);

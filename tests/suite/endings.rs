@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         a_missing_second_program_ends_the_first,
         a_program_that_never_calls_init_does_not_hang_the_others,
         the_fatal_handler_names_rank_call_and_argument,
+        a_shared_window_names_the_rank_that_has_no_memory,
         calls_outside_init_and_finalize_are_named,
         a_singleton_reports_its_own_end,
         unsupported_functions_refuse,
@@ -81,6 +82,11 @@ fn the_fatal_handler_names_rank_call_and_argument() -> Result<()> {
         blames_rank_one(&job("second-init", abi)?.run()?, &["MPI_Init"])?;
     }
     Ok(())
+}
+
+fn a_shared_window_names_the_rank_that_has_no_memory() -> Result<()> {
+    let outcome = job("huge-window", Abi::Mpich)?.run()?;
+    outcome.failed_saying(&["rank 0 cannot allocate the window's memory", "MPI_ERR_NO_MEM"])
 }
 
 fn calls_outside_init_and_finalize_are_named() -> Result<()> {

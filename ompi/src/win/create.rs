@@ -217,7 +217,8 @@ fn share_block(
     };
     let offsets = infos.iter().map(&mut next_offset).collect();
     let (label, total) = (core.next_context(comm)?.to_bits(), total.max(1));
-    let block = if core.comm(comm)?.rank() == 0 {
+    let is_root = core.comm(comm)?.rank() == 0;
+    let block = if is_root {
         let (block, group) = (SharedMemory::new(total), core.comm(comm)?.group().clone());
         for name in group.names() {
             let file = block.as_ref().ok().and_then(SharedMemory::file);
@@ -231,8 +232,10 @@ fn share_block(
     } else {
         core.receive_file(label).and_then(|file| SharedMemory::map(file, total))
     };
-    let all = coll::allgather_value(core, comm, [block.is_ok().into()])?;
-    check_all_allocated(all.into_iter().flatten(), block.as_ref().err())?;
+    let all = coll::allgather_value(core, comm, u64::from(block.is_ok()))?;
+    // If rank 0 has no block, another rank's error says only that no file has come.
+    let ours = block.as_ref().err().filter(|_| is_root || all[0] != 0);
+    check_all_allocated(all.into_iter(), ours)?;
     Ok((block.expect("the ranks have agreed"), offsets))
 }
 
